@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from fuse_policy import tools
 from fuse_policy.connections import judge_connection
 from fuse_policy.findings import Finding, Level
-from fuse_policy.patterns import names_tool
+from fuse_policy.restrictions import restricts_tool
 from fuse_policy.ruling import Subject, decide, rule_on
 from fuse_policy.types import (
     NETWORK,
@@ -45,7 +45,7 @@ def _bash(call: Call, settings: Settings, place: Place, grants: Collection[str])
         reason = "Its `command` or `working_dir` is missing, or is not valid text."
         malformed = Finding(Level.FORCED, "unparsed", reason, layer=Layer.PARSE)
         found = [Subject("bash", "bash", [malformed], None)]
-    elif settings.mode is Mode.OFF and not any(names_tool(p, "bash") for p in settings.disabled):
+    elif settings.mode is Mode.OFF and not restricts_tool(settings.disabled, "bash"):
         found = [Subject("bash", command, [_NO_OBJECTION], None, span=(0, len(command)))]
     else:
         from fuse_policy.bash.segments import subjects  # The parsers are slow to import.

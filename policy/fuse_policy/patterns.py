@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from fuse_policy.types import BUILT_IN_TOOLS, NETWORK, Pattern
 
-_TOOLS = (*BUILT_IN_TOOLS, "mcp", NETWORK)
+KNOWN_TOOLS = (*BUILT_IN_TOOLS, "mcp", NETWORK)
 _GLOB_CHARACTER = re.compile(r"[*?\[]")
 _CHARACTER_SET = re.compile(r"\[!?+.[^\]]*\]", re.DOTALL)
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[\w*?.-]+))(?::(?P<port>[0-9]{1,5}|\*))?")
@@ -14,7 +14,7 @@ _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[\w*?.-]+))(?::(?P<port
 
 def validate_pattern(text: str) -> None:
     """Raises ValueError for a pattern that could never match what its author meant."""
-    tool, glob = _split(text)
+    tool, glob = split_pattern(text)
     if not re.fullmatch(r"[a-z0-9_-]+|\*", tool):
         raise ValueError(
             f"{text!r} does not start with a tool's name; write `tool` or `tool:glob`,"
@@ -22,11 +22,11 @@ def validate_pattern(text: str) -> None:
         )
     if tool.startswith("mcp_"):
         raise ValueError(f"{text!r} names no tool; write an MCP tool as `mcp:<server>/<tool>`")
-    if tool not in (*_TOOLS, "*"):
+    if tool not in (*KNOWN_TOOLS, "*"):
         from difflib import get_close_matches
 
         # Other bare names pass, as a config may name tools that only the Go program had.
-        if near := get_close_matches(tool, _TOOLS, 1, 0.75):
+        if near := get_close_matches(tool, KNOWN_TOOLS, 1, 0.75):
             raise ValueError(f"{text!r} names no tool; did you mean `{near[0]}`?")
         if glob is not None:
             raise ValueError(f"{text!r} names no tool; a command's pattern starts with `bash:`")
@@ -68,7 +68,7 @@ def match(patterns: Iterable[Pattern], tool: str, subjects: Iterable[str] = ()) 
     tool, _, mcp_name = tool.partition(":")
     subjects = (mcp_name,) if mcp_name else tuple(subjects)
     for pattern in patterns:
-        named, glob = _split(pattern.text)
+        named, glob = split_pattern(pattern.text)
         if named in (tool, "*") and (
             glob in (None, "*") or any(_covers(tool, glob, subject) for subject in subjects)
         ):
@@ -78,7 +78,7 @@ def match(patterns: Iterable[Pattern], tool: str, subjects: Iterable[str] = ()) 
 
 def names_tool(pattern: Pattern, tool: str) -> bool:
     """Whether the pattern could match some call of this built-in tool."""
-    return _split(pattern.text)[0] in (tool, "*")
+    return split_pattern(pattern.text)[0] in (tool, "*")
 
 
 def exact_pattern(tool: str, subject: str) -> str:
@@ -106,7 +106,7 @@ def _is_bare(glob: str) -> bool:
     return " " not in glob and not _GLOB_CHARACTER.search(glob)
 
 
-def _split(text: str) -> tuple[str, str | None]:
+def split_pattern(text: str) -> tuple[str, str | None]:
     tool, colon, glob = text.partition(":")
     return tool.strip().lower(), glob.strip() if colon else None
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fuse_policy.findings import Finding, Level
-from fuse_policy.patterns import match
+from fuse_policy.restrictions import match_restriction
 from fuse_policy.types import (
     BUILT_IN,
     Concern,
@@ -60,7 +60,7 @@ def rule_on(subject: Subject, settings: Settings, grants: Collection[str]) -> Ru
         return Ruling(segment, level=worst.level)
 
     def matching(patterns: tuple[Pattern, ...]) -> Pattern | None:
-        return match(patterns, subject.tool, subject.spellings)
+        return match_restriction(patterns, subject.tool, subject.spellings)
 
     if pattern := matching(settings.disabled):
         return ruled(Verdict.DENY, Layer.DISABLED, "It is disabled in the config.", pattern)
@@ -115,7 +115,7 @@ def decide(rulings: Sequence[Ruling]) -> Decision:
 def _rule_that_asks(subject: Subject, settings: Settings) -> tuple[Layer, str, Pattern] | None:
     if settings.mode is Mode.PROMPT_ALL:
         return Layer.RULES, "Mode prompt-all asks for everything.", Pattern("mode: prompt-all")
-    if pattern := match(settings.asking, subject.tool, subject.spellings):
+    if pattern := match_restriction(settings.asking, subject.tool, subject.spellings):
         layer = Layer.RULES if settings.mode is Mode.AUTO else Layer.SMART_CONFIG
         return layer, "A rule in the config asks for it.", pattern
     return None

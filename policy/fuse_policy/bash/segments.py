@@ -13,8 +13,9 @@ from fuse_policy.bash.rough import rough_parse
 from fuse_policy.bash.step import Run, Step
 from fuse_policy.files import Files
 from fuse_policy.findings import Finding, Level, Unreadable
-from fuse_policy.patterns import exact_pattern, match, names_tool
+from fuse_policy.patterns import exact_pattern, match
 from fuse_policy.programs.effects import trusts_sandbox
+from fuse_policy.restrictions import restricts_tool
 from fuse_policy.ruling import Subject
 from fuse_policy.types import Concern, Layer, Pattern, Place, Settings
 
@@ -146,9 +147,7 @@ def _unreadable(
             concerns |= {Concern.PUSH} if re.search(r"\bgit\b.*\bpush\b", command[:2000]) else set()
             if any(f.level is Level.FORCED for step in steps for f in step.findings):
                 asks = replace(asks, level=Level.FORCED)
-    if any(
-        names_tool(p, "bash") for p in (*settings.asking, *settings.denying, *settings.disabled)
-    ):
+    if restricts_tool((*settings.asking, *settings.denying, *settings.disabled), "bash"):
         # There is no telling that none of the user's rules applies.
         concerns.add(Concern.RULE)
     findings += [asks, *(replace(asks, concern=concern) for concern in sorted(concerns))]

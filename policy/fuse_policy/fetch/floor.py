@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from fuse_policy.fetch.hosts import is_known_good
 from fuse_policy.fetch.url import Url, is_private_literal, parse_url
 from fuse_policy.patterns import exact_pattern, match, match_host, names_tool
+from fuse_policy.restrictions import match_restriction, readings
 from fuse_policy.types import (
     BUILT_IN,
     Call,
@@ -88,7 +89,12 @@ def _by_approval(url: Url, settings: Settings, grants: Collection[str]) -> Decis
 
 def _restricting(rules: Iterable[Pattern], url: Url) -> Pattern | None:
     """A rule that restricts may also match anywhere in the URL, as `web_fetch:*token*` does."""
-    return next((r for r in rules if _covers(r, url) or match([r], TOOL, [str(url)])), None)
+    spellings = [str(url), url.authority + url.target]
+    for rule in rules:
+        by_parts = any(_covers(reading, url) for reading in readings(rule.text))
+        if by_parts or match_restriction([rule], TOOL, spellings):
+            return rule
+    return None
 
 
 def _covers(rule: Pattern, url: Url) -> bool:
