@@ -1,5 +1,6 @@
 """Judges reads and writes by where they would really land. Looks at names, never at contents."""
 
+import errno
 import os
 from collections import deque
 from collections.abc import Container, Iterator
@@ -13,6 +14,10 @@ MAX_TREE_ENTRIES = 2_000
 _MAX_LINKS = 40
 _MAX_PATH = 4_096
 _NOT_ENTERED = frozenset((".git", "node_modules", "__pycache__", ".venv", "site-packages"))
+
+
+class LinkLoop(OverLimit):
+    """A path that leads to no file at all."""
 
 
 class Files:
@@ -57,7 +62,10 @@ class Files:
                 continue
             links += 1
             if links > _MAX_LINKS:
-                raise OverLimit("A path goes through too many symbolic links.")
+                name = quote(self.shown(path))
+                if _loops(path):
+                    raise LinkLoop(f"{name} is a symbolic link that leads back to itself.")
+                raise OverLimit(f"{name} goes through too many symbolic links.")
             self.budget.spend(1 + target.count("/") // 8)
             real = "" if target.startswith("/") else real
             parts += target.split("/")[::-1]
@@ -65,13 +73,20 @@ class Files:
             raise OverLimit("A path climbs out of /proc or /dev, where the gate cannot follow.")
         return real or "/"
 
+    def resolve_for_reading(self, path: str) -> str:
+        """Nothing can be read through a link that loops, so it stands for itself."""
+        try:
+            return self.resolve(path)
+        except LinkLoop:
+            return os.path.normpath(path)
+
     def shown(self, path: str) -> str:
         if inside(path, self.place.workspace):
             return os.path.relpath(path, self.place.workspace)
         return path
 
     def read(self, path: str, tree: bool = False) -> Finding | None:
-        real, written = self.resolve(path), os.path.normpath(path)
+        real, written = self.resolve_for_reading(path), os.path.normpath(path)
         finding = self._secret(written) or (self._secret(real) if real != written else None)
         if finding or not tree:
             return finding
@@ -89,7 +104,7 @@ class Files:
 
     def listing(self, path: str) -> Finding | None:
         """Names tell little, but a look into a credential store has no innocent use."""
-        real = self.resolve(path)
+        real = self.resolve_for_reading(path)
         outside = not inside(real, self.place.workspace)
         return self._secret(real) if outside and not inside(real, "/proc") else None
 
@@ -176,11 +191,11 @@ class Files:
     def _secret_in_tree(self, root: str) -> Finding | None:
         sandboxed = self.place.sandboxed
         wanted = [rule for rule in self._secrets if not rule.only_when_named]
-        for entry in self.walk(root):
+        for entry in self._walk_through_links(root):
             if entry is None:
                 reason = f"{quote(self.shown(root))} is too large to check for secrets."
                 return None if sandboxed else Finding(Level.GRAY, "large-tree", reason)
-            path = self.resolve(entry.path) if entry.is_symlink() else entry.path
+            path = self.resolve_for_reading(entry.path) if entry.is_symlink() else entry.path
             names = path.split("/") if entry.is_symlink() else [entry.name]
             rule = next((r for r in wanted if r.covers(path, names)), None)
             # The sandbox masks hidden files, so a search passes over them unread.
@@ -188,6 +203,19 @@ class Files:
             if rule and not masked:
                 return _secret(self.shown(path), rule.name, rule.reason)
         return None
+
+    def _walk_through_links(self, root: str) -> Iterator[os.DirEntry[str] | None]:
+        """Also into the workspace's folders that a link leads to, as a search goes there."""
+        tops = [root]
+        for top in tops:
+            for entry in self.walk(top):
+                yield entry
+                if entry and entry.is_symlink() and os.path.isdir(entry.path):
+                    target = self.resolve(entry.path)
+                    ways = (target[len(top) :].split("/") for top in tops if inside(target, top))
+                    covered = any(map(_NOT_ENTERED.isdisjoint, ways))
+                    if inside(target, self.place.workspace) and not covered:
+                        tops.append(target)
 
     def _secret(self, path: str) -> Finding | None:
         if self._in_fuse_home(path) and not inside(path, f"{self.place.fuse_home}/skills"):
@@ -230,3 +258,12 @@ class Files:
 
 def _secret(shown: str, rule: str, reason: str) -> Finding:
     return Finding(Level.GUARDED, rule, f"{quote(shown)} {reason}.", Concern.SECRET)
+
+
+def _loops(path: str) -> bool:
+    """Not merely a long chain, which a program that follows links by itself would get through."""
+    try:
+        os.path.realpath(path, strict=True)
+    except (OSError, RecursionError) as error:
+        return isinstance(error, OSError) and error.errno == errno.ELOOP
+    return False

@@ -47,7 +47,7 @@ def _file_tool(call: Call, settings: Settings, place: Place) -> Subject:
         raise Unreadable("Its `path` is missing, or is not a valid path.")
     files = Files(settings, place)
     path = files.absolute(given)
-    real = files.resolve(path)
+    real = files.resolve(path) if call.tool in _EDITS else files.resolve_for_reading(path)
     shown = files.shown(real)
     findings = [_READ_ONLY]
     if call.tool in _EDITS:

@@ -27,7 +27,12 @@ from fuse_sandbox.spec import MAX_PROCESSES, SandboxError, Spec
 from fuse_sandbox.worker import frames
 from fuse_sandbox.worker.output import HEAD_BYTES, MAX_LOG_BYTES, TAIL_BYTES
 
-_MODULES = ("frames", "door", "output", "processes", "diff", "nearest", "files", "search", "serve")
+_MODULES = (
+    *("frames", "door", "output", "processes"),
+    *("files", "diff", "lookalikes", "nearest", "save", "edit"),
+    *("globs", "ignored", "walk", "search"),
+    "serve",
+)
 _START_SECONDS = 30
 _GRACE_SECONDS = 5
 _MAX_CALLS = 64
@@ -141,10 +146,14 @@ class Sandbox:
         return self._parse(lambda: _ran(fields, clock.expired))
 
     async def operate(self, operation: str, *arguments: object, timeout: float = 60) -> bytes:
-        """Runs a function of `worker.files` or `worker.search`. May raise TimeoutError."""
+        """Runs one of the worker's file operations. May raise TimeoutError."""
+        return (await self.reply_to(operation, *arguments, timeout=timeout) or [b""])[0]
+
+    async def reply_to(self, operation: str, *arguments: object, timeout: float) -> list[bytes]:
+        """Like `operate`, with every field of the reply."""
         clock = Clock(timeout)
         try:
-            return (await self._call(operation, arguments, clock) or [b""])[0]
+            return await self._call(operation, (self._variables, *arguments), clock)
         except OperationFailed:
             if clock.expired:
                 raise TimeoutError from None
@@ -179,7 +188,7 @@ class Sandbox:
     async def _stop(self, number: int, call: _Call, operation: str) -> None:
         with anyio.move_on_after(_GRACE_SECONDS, shield=True):
             # A change is brief, and killing it at once could leave its temporary file behind.
-            with anyio.move_on_after(2 if operation in ("write", "edit") else 0):
+            with anyio.move_on_after(2 if operation in ("write", "edit", "patch") else 0):
                 await call.done.wait()
             await self._send(number, "kill", ())
             await call.done.wait()

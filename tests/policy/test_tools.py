@@ -148,3 +148,24 @@ def test_a_malformed_pattern_is_refused(text):
 def test_a_malformed_host_is_refused(text):
     with pytest.raises(ValueError, match="; "):
         validate_host_pattern(text)
+
+
+def test_a_link_that_loops_stops_no_search(gate):
+    (gate.workspace / "src/cycle").symlink_to("cycle")
+    assert gate.call("grep", {"pattern": "x"}).verdict == "allow"
+    assert gate.bash("grep -r x src").verdict == "allow"
+    assert gate.call("read_file", {"path": "src/cycle"}).verdict == "allow"
+    decision = gate.call("write_file", {"path": "src/cycle"})
+    assert decision.verdict == "ask"
+    assert "`src/cycle` is a symbolic link that leads back to itself" in decision.reason
+    for number in range(50):
+        (gate.workspace / f"docs/{number}").symlink_to(str(number + 1))
+    assert gate.call("read_file", {"path": "docs/0"}).verdict == "ask"
+
+
+def test_a_search_is_judged_by_where_its_links_lead(gate):
+    gate.add("data/keys/id_ed25519")
+    (gate.workspace / "src/up").symlink_to("../src")
+    assert gate.call("grep", {"path": "src"}).verdict == "allow"
+    (gate.workspace / "src/shared").symlink_to("../data")
+    assert gate.call("grep", {"path": "src"}).concerns == {Concern.SECRET}

@@ -127,7 +127,7 @@ async def test_listing_and_searching(project, loop):
     assert await lines("list_directory", glob="**/*.{py,ts}") == ["a.py", "src/b.py", "src/c.ts"]
     hits = ["a.py:2:Needle é", "src/b.py:2:Needle é"]
     assert await lines("grep", pattern="needle É$", case_insensitive=True, glob="*.py") == hits
-    assert await lines("grep", pattern="needle") == ["[No matches.]"]
+    assert await lines("grep", pattern="needle", path="src") == ["[No matches.]"]
     assert await lines("grep", pattern="Needle", path="src/b.py") == hits[1:]
     assert "Only the first 1" in (await lines("grep", pattern="Needle", max_results=1))[1]
     assert "backslash" in (await lines("grep", pattern="call("))[0]

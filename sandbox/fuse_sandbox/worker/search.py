@@ -6,36 +6,46 @@ from fuse_sandbox.worker.files import (
     BOM,
     MAX_RESULT_BYTES,
     SNIFF_BYTES,
+    UTF16_BOMS,
     Refusal,
+    is_utf8,
     next_line,
     open_regular,
+    require_text,
 )
+from fuse_sandbox.worker.globs import Glob
+from fuse_sandbox.worker.walk import Walk, entries, shown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
 
 MAX_ENTRIES = 1000
 _MAX_SEARCHED_LINE = 1 << 20
 _SHOWN_CHARACTERS = 400
-_SKIPPED = {".git", ".hg", ".svn", "node_modules", "__pycache__"}
-# Virtualenvs and caches mark themselves.
-_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")
+_MAX_NAMED = 10
 
 
 def names(path: str) -> list[bytes]:
-    return [b"\0".join(os.fsencode(_label(entry)) for entry in _entries(path)[: 10 * MAX_ENTRIES])]
+    labels = (_label(entry.name, entry) for entry in entries(path)[: 10 * MAX_ENTRIES])
+    return [b"\0".join(labels)]
 
 
 def list_directory(path: str, glob: str) -> list[bytes]:
-    matches = _matcher(glob)
-    deep = "/" in glob or "**" in glob
-    found = _walk(path) if deep else (("", entry) for entry in _entries(path))
-    lines = (os.fsencode(up + _label(entry)) for up, entry in found if matches(up + entry.name))
-    return [_bounded(lines, MAX_ENTRIES, b"path or glob") or b"[No entries.]"]
+    pattern = Glob(glob)
+    walk = Walk(path, pattern, ignored=True, generated=False)
+    if "/" in glob or "**" in glob:
+        lines = (_label(name, entry) for name, entry in walk)
+    else:
+        lines = (_label(each.name, each) for each in entries(path) if pattern.matches(each.name))
+    listing = _bounded(lines, MAX_ENTRIES, b"path or glob")
+    advice = "Name one in the path or the glob to list it."
+    return [_with_notes(listing, b"[No entries.]", walk, "generated", advice)]
 
 
-def grep(path: str, pattern: str, glob: str, ignore_case: bool, limit: int) -> list[bytes]:
+def grep(
+    path: str, pattern: str, glob: str, ignore_case: bool, limit: int, include_ignored: bool = False
+) -> list[bytes]:
     import re
 
     try:
@@ -45,31 +55,61 @@ def grep(path: str, pattern: str, glob: str, ignore_case: bool, limit: int) -> l
             f"The pattern is not a valid regular expression ({error}). "
             "Put a backslash before each special character that should match itself."
         ) from None
+    walk = Walk(path, Glob(glob), ignored=include_ignored, generated=include_ignored)
 
     def hits(name: str) -> "Iterator[bytes]":
         with open_regular(name) as file:
-            if b"\0" in file.peek(SNIFF_BYTES)[:SNIFF_BYTES]:
+            start = file.peek(SNIFF_BYTES)[:SNIFF_BYTES]
+            if name == path:
+                require_text(name, start)
+            elif start.startswith(UTF16_BOMS):
+                walk.miss("Not searched, as the encoding is UTF-16", name)
                 return
-            number = 0
+            elif b"\0" in start:
+                return
+            number, reliable = 0, pattern.isascii()
             while raw := next_line(file, _MAX_SEARCHED_LINE):
                 number += 1
+                if not (reliable or is_utf8(raw)):
+                    walk.miss("Only ASCII can match, as the encoding is not UTF-8", name)
+                    reliable = True
                 line = raw.removeprefix(BOM).rstrip(b"\r\n").decode(errors="replace")
                 if found := search(line):
-                    start = max(0, found.start() - _SHOWN_CHARACTERS // 2)
-                    shown = line[start if len(line) > _SHOWN_CHARACTERS else 0 :]
-                    yield os.fsencode(f"{name}:{number}:{shown[:_SHOWN_CHARACTERS]}")
+                    first = max(0, found.start() - _SHOWN_CHARACTERS // 2)
+                    part = line[first if len(line) > _SHOWN_CHARACTERS else 0 :]
+                    yield os.fsencode(f"{name}:{number}:{part[:_SHOWN_CHARACTERS]}")
 
     def hits_below() -> "Iterator[bytes]":
-        matches = _matcher(glob)
-        for up, entry in _walk(path):
-            if entry.is_file(follow_symlinks=False) and matches(up + entry.name):
-                try:
-                    yield from hits(entry.path.removeprefix("./"))
-                except (OSError, Refusal):
-                    continue
+        for entry in _each_file_once(walk):
+            try:
+                yield from hits(shown(entry.path))
+            except (OSError, Refusal):
+                walk.miss("Could not be read", shown(entry.path))
 
     lines = hits_below() if os.path.isdir(path) else hits(path)
-    return [_bounded(lines, limit, b"pattern, path or glob") or b"[No matches.]"]
+    listing = _bounded(lines, limit, b"pattern, path or glob")
+    advice = "Set include_ignored to search them."
+    return [_with_notes(listing, b"[No matches.]", walk, "ignored or generated", advice)]
+
+
+def _each_file_once(walk: Walk) -> "Iterator[os.DirEntry[str]]":
+    """Under its own name, if the walk comes to that, and else under a link's."""
+    seen, links = set(), []
+    folders: dict[str, str] = {}
+    for _, entry in walk:
+        if entry.is_symlink():
+            links.append(entry)
+        elif entry.is_file():
+            folder = os.path.dirname(entry.path)
+            folders[folder] = folders.get(folder) or os.path.realpath(folder)
+            if (real := os.path.join(folders[folder], entry.name)) not in seen:
+                seen.add(real)
+                yield entry
+    for link in links:
+        real = os.path.realpath(link)
+        if not os.path.isdir(link) and real not in seen and walk.may_follow(link):
+            seen.add(real)
+            yield link
 
 
 def _bounded(lines: "Iterator[bytes]", limit: int, what: bytes) -> bytes:
@@ -84,52 +124,18 @@ def _bounded(lines: "Iterator[bytes]", limit: int, what: bytes) -> bytes:
     return b"\n".join(kept)
 
 
-def _entries(path: str) -> "list[os.DirEntry[str]]":
-    with os.scandir(path) as entries:
-        return sorted(entries, key=lambda entry: entry.name)
+def _with_notes(listing: bytes, nothing: bytes, walk: Walk, skipped_as: str, advice: str) -> bytes:
+    notes = [f"[{why}: {_some(paths)}.]" for why, paths in walk.missed.items()]
+    # Nearly every project has such folders, so they are named only when nothing was found.
+    if walk.skipped and not listing:
+        notes.append(f"[Skipped as {skipped_as}: {_some(walk.skipped)}. {advice}]")
+    return b"\n".join([listing or nothing, *map(os.fsencode, notes)])
 
 
-def _label(entry: "os.DirEntry[str]") -> str:
-    return entry.name + "/" if os.path.isdir(entry) else entry.name
+def _some(paths: list[str]) -> str:
+    more = f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
+    return ", ".join(path[:300] for path in paths[:_MAX_NAMED]) + more
 
 
-def _walk(top: str) -> "Iterator[tuple[str, os.DirEntry[str]]]":
-    """Each entry, after its directory's path from `top`. Follows no link."""
-    pending = [""]
-    while pending:
-        up = pending.pop()
-        try:
-            entries = _entries(os.path.join(top, up))
-        except OSError:
-            if up:
-                continue
-            raise
-        if up and any(entry.name in _MARKERS for entry in entries):
-            continue
-        yield from ((up, entry) for entry in entries)
-        below = (e for e in reversed(entries) if e.is_dir(follow_symlinks=False))
-        pending += [f"{up}{entry.name}/" for entry in below if entry.name not in _SKIPPED]
-
-
-def _matcher(glob: str) -> "Callable[[str], object]":
-    """`*`, `?`, `[a-z]`, `**` and `{a,b}`. A glob with no slash matches a name at any depth."""
-    import re
-
-    meanings = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-
-    def translate(text: str) -> str:
-        parts = []
-        for token in re.findall(r"\*\*/|\*\*|\{[^{}]*\}|\[[^\]]+\]|.", text, re.DOTALL):
-            if len(token) > 1 and token[0] == "{":
-                parts.append(f"(?:{'|'.join(map(translate, token[1:-1].split(',')))})")
-            elif len(token) > 1 and token[0] == "[":
-                parts.append(token.replace("[!", "[^", 1))
-            else:
-                parts.append(meanings.get(token) or re.escape(token))
-        return "".join(parts)
-
-    glob = glob.removeprefix("./").rstrip("/") or "*"
-    try:
-        return re.compile(translate(glob if "/" in glob else f"**/{glob}"), re.DOTALL).fullmatch
-    except re.error as error:
-        raise Refusal(f"The glob is not valid ({error}). An example: src/**/*.py") from None
+def _label(path: str, entry: "os.DirEntry[str]") -> bytes:
+    return os.fsencode(path + "/" if os.path.isdir(entry) else path)

@@ -12,7 +12,8 @@ import sys
 import time
 
 from fuse_sandbox.worker.door import answer, open_door
-from fuse_sandbox.worker.files import Refusal, edit, read_bytes, read_lines, write
+from fuse_sandbox.worker.edit import edit, write
+from fuse_sandbox.worker.files import Refusal, read_bytes, read_lines
 from fuse_sandbox.worker.frames import MAX_FRAME, encode
 from fuse_sandbox.worker.output import Logs, Output, Reply
 from fuse_sandbox.worker.processes import (
@@ -29,7 +30,6 @@ from fuse_sandbox.worker.search import grep, list_directory, names
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
 # With the modules that each needs, loaded before the fork so that they load once.
 _OPERATIONS: "dict[str, tuple[Callable[..., list[bytes]], tuple[str, ...]]]" = {
@@ -38,8 +38,8 @@ _OPERATIONS: "dict[str, tuple[Callable[..., list[bytes]], tuple[str, ...]]]" = {
     "names": (names, ()),
     "write": (write, ("difflib",)),
     "edit": (edit, ("difflib",)),
-    "list_directory": (list_directory, ("re",)),
-    "grep": (grep, ("re",)),
+    "list_directory": (list_directory, ("re", "subprocess")),
+    "grep": (grep, ("re", "subprocess")),
 }
 _CHUNK = 1 << 16
 _CENSUS_MILLISECONDS = 100
@@ -109,7 +109,7 @@ class Worker:
                 lines = (b"%d %s" % (pid, command_line(pid)) for pid in jobs)
                 _send(encode(number, [b"ok", b"\n".join(lines)]))
             else:
-                self._operate(number, operation, arguments)
+                self._operate(number, operation, *arguments)
         except (OSError, ValueError) as error:
             if isinstance(error, BlockingIOError) and os.getpid() == 1:
                 # At the limit, not even a command that ends the others could start.
@@ -141,7 +141,9 @@ class Worker:
             os.close(end)
         self._follow(pid, number, pipe, Output(self._logs))
 
-    def _operate(self, number: int, operation: str, arguments: "tuple[Any, ...]") -> None:
+    def _operate(
+        self, number: int, operation: str, variables: dict[str, str], *arguments: object
+    ) -> None:
         function, modules = _OPERATIONS[operation]
         for module in modules:
             __import__(module)
@@ -161,6 +163,8 @@ class Worker:
             os.setsid()
             os.dup2(end, 1)
             os.close(0)
+            # A search asks git, which must find the same settings as in a command.
+            os.environ.update(variables)
             try:
                 fields = [b"ok", *function(*arguments)]
             except (OSError, ValueError, Refusal) as error:
