@@ -15,12 +15,12 @@ import anyio
 from msgspec.structs import asdict
 
 from bench.report import figure, median_seconds
-from fuse_daemon.audit.base import AuditQuery
-from fuse_daemon.audit.chains import Chain, Head
-from fuse_daemon.audit.log import insert_record
-from fuse_daemon.events import Draft
-from fuse_daemon.store.database import Session
-from fuse_daemon.store.open import open_store
+from fuse_daemon.core.events import Draft
+from fuse_daemon.services.audit.base import AuditQuery
+from fuse_daemon.services.audit.chains import Chain, Head
+from fuse_daemon.services.audit.log import insert_record
+from fuse_daemon.services.storage import open_store
+from fuse_daemon.services.store.database import Session
 from tests.support.stores import TTL, entry, loop
 
 SMALL = 1000

@@ -9,8 +9,8 @@ from pathlib import Path
 from anyio.from_thread import start_blocking_portal
 
 from bench.report import figure, median_seconds
-from fuse_daemon.checkpoints.keeper import Keeper
-from fuse_daemon.config.schema import Config
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.features.checkpoints.manager import Keeper
 from fuse_sandbox.git.guard import GitGuard
 
 RUNS = 9

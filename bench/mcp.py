@@ -16,15 +16,15 @@ from mcp import Client
 from mcp.client.oauth import BearerAuth
 
 from bench.report import figure, median_seconds
-from fuse_daemon.config.load import load_config
-from fuse_daemon.gate.answers import Answers
-from fuse_daemon.identity.keys import key_set, signing_key
-from fuse_daemon.identity.tokens import Minter
-from fuse_daemon.principal import LOCAL_USER
-from fuse_daemon.runtime.blueprint import Launch
-from fuse_daemon.runtime.request import Requests
-from fuse_daemon.service import open_service
-from fuse_daemon.tools.base import CallContext
+from fuse_daemon.app.service import open_service
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.hosting.request import Requests
+from fuse_daemon.engine.tool import CallContext
+from fuse_daemon.services.identity.keys import key_set, signing_key
+from fuse_daemon.services.identity.tokens import Minter
 from tests.support.harness import Fuse
 from tests.support.mcp import PATIENT, SCRIPT, listener, stdio
 from tests.support.scripted_model import ScriptedModel, say

@@ -21,9 +21,9 @@ from protobuf.wkt import Timestamp
 
 import grpc
 from bench.report import figure
-from fuse_daemon.events import Draft
-from fuse_daemon.store.base import LoopRecord
-from fuse_daemon.store.open import open_store
+from fuse_daemon.core.events import Draft
+from fuse_daemon.services.storage import open_store
+from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto.gen.fuse.loop.v1 import loop_pb as pb
 from tests.support.harness import Fuse
 from tests.support.net import ALICE, AUTH, Server

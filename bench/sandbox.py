@@ -11,9 +11,9 @@ from pathlib import Path
 import anyio
 
 from bench.report import figure
-from fuse_daemon.config.schema import Config
-from fuse_daemon.workspace.equipment import Workspace
-from fuse_daemon.workspace.standalone import open_workspace
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.features.workspace.extension import Workspace
+from fuse_daemon.features.workspace.standalone import open_workspace
 
 COMMANDS = {
     "true": 300,

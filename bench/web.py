@@ -11,12 +11,12 @@ import httpx
 import trafilatura
 
 from bench.report import figure
-from fuse_daemon.config.schema import Config
-from fuse_daemon.context import LoopContext
-from fuse_daemon.principal import LOCAL_USER
-from fuse_daemon.secrets import Secrets
-from fuse_daemon.tools.base import CallContext
-from fuse_daemon.web.equipment import Web
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.tool import CallContext
+from fuse_daemon.features.web.extension import Web
 from tests.support.web_site import WebSite, page
 
 RUNS = 40

@@ -4,6 +4,7 @@ import os
 import sys
 
 from fuse_client.errors import ClientError
+from fuse_client.process import current_directory, trusted_argv
 
 # Work that needs policy, keys or a sandbox. This process becomes the trusted one.
 TRUSTED_COMMANDS = (
@@ -46,18 +47,6 @@ def main() -> int:
         return 1
 
 
-def trusted_argv(*arguments: str) -> list[str]:
-    # -P keeps the working directory, which may be a hostile repository, off the import path.
-    return [sys.executable, "-P", "-m", "fuse_daemon", *arguments]
-
-
-def current_directory() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        raise ClientError("the current directory no longer exists. Change to another.") from None
-
-
 def _dispatch(argv: list[str]) -> int:
     if argv == ["--version"]:
         return _print_version()
@@ -80,15 +69,15 @@ def _dispatch(argv: list[str]) -> int:
     if command == "version" or options.version:
         return _print_version()
     if command == "daemon":
-        from fuse_client.daemon_command import run
+        from fuse_client.commands.daemon import run
     elif command == "sessions":
-        from fuse_client.sessions import run
+        from fuse_client.commands.sessions import run
     elif command == "attach":
-        from fuse_client.attach import run
+        from fuse_client.commands.attach import run
     elif command == "shell":
-        from fuse_client.task import open_shell as run
+        from fuse_client.commands.task import open_shell as run
     else:
-        from fuse_client.task import run
+        from fuse_client.commands.task import run
     return run(options)
 
 

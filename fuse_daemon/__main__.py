@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 
-from fuse_daemon.errors import FuseError, first_leaf
+from fuse_daemon.core.errors import FuseError, first_leaf
 
 
 def main(argv: list[str]) -> int:
@@ -14,7 +14,7 @@ def main(argv: list[str]) -> int:
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
     # Imports make many objects and no garbage, so collecting meanwhile only slows the start.
     gc.disable()
-    command = importlib.import_module(f"fuse_daemon.commands.{argv[0].replace('-', '_')}")
+    command = importlib.import_module(f"fuse_daemon.app.commands.{argv[0].replace('-', '_')}")
     gc.freeze()
     gc.enable()
     try:

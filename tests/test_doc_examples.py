@@ -8,9 +8,9 @@ import pytest
 
 from fuse_client.main import CLIENT_COMMANDS, TRUSTED_COMMANDS, TRUSTED_DAEMON_ACTIONS
 from fuse_client.options import parse, split_command
-from fuse_daemon.commands.arguments import Parser
-from fuse_daemon.config.load import load_config
-from fuse_daemon.skills.skill import parse_skill
+from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.features.skills.skill import parse_skill
 from tests.support.doc_examples import FENCE, PAGES, ROOT, blocks, example, run_script
 from tests.support.scripted_model import call, say
 
@@ -50,7 +50,7 @@ def parse_only(monkeypatch, tmp_path):
         monkeypatch.setattr(Parser, name, stop)
 
     def run(command, arguments):
-        module = importlib.import_module(f"fuse_daemon.commands.{command.replace('-', '_')}")
+        module = importlib.import_module(f"fuse_daemon.app.commands.{command.replace('-', '_')}")
         with pytest.raises((Parsed, SystemExit)) as stopped:
             module.main(arguments)
         return stopped.value

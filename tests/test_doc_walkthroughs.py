@@ -15,7 +15,7 @@ import httpx
 import pytest
 import yaml
 
-from fuse_daemon.commands.loop_serve_net import DEFAULT_ADDR
+from fuse_daemon.app.commands.loop_serve_net import DEFAULT_ADDR
 from tests.support.doc_examples import ROOT, example, run_script
 from tests.support.harness import FUSE, wait_for
 from tests.support.mcp import browser, listener, npm_program, serve

@@ -1,12 +1,13 @@
 """`fuse attach`: in the shell on a terminal, and otherwise as a transcript."""
 
-from fuse_client.connection import dial_or_start
+from fuse_client.commands.task import open_shell, run_remotely
+from fuse_client.daemon.connection import dial_or_start
+from fuse_client.daemon.wire import AT_WORK
+from fuse_client.display.follow import tell_how_to_answer, until_idle
+from fuse_client.display.progress import Progress
 from fuse_client.errors import UsageError
-from fuse_client.follow import tell_how_to_answer, until_idle
 from fuse_client.options import Options
-from fuse_client.progress import Progress
-from fuse_client.task import has_screen, open_shell, run_remotely
-from fuse_client.wire import AT_WORK
+from fuse_client.process import has_screen
 
 
 def run(options: Options) -> int:

@@ -2,10 +2,10 @@
 
 import json
 
-from fuse_client.connection import dial, dial_or_start
+from fuse_client.daemon.connection import dial, dial_or_start
+from fuse_client.daemon.wire import Json
 from fuse_client.errors import ClientError, UsageError
 from fuse_client.options import Options
-from fuse_client.wire import Json
 from fuse_proto import __version__
 from fuse_proto.local import fuse_home
 from fuse_proto.text import printable
@@ -45,7 +45,7 @@ def _print_status(status: Json, options: Options) -> None:
 
 
 def _print_log() -> None:
-    from fuse_client.launcher import log_tail
+    from fuse_client.daemon.launcher import log_tail
 
     try:
         print(printable(log_tail(fuse_home(), _LOG_LINES)))

@@ -1,14 +1,12 @@
 """`fuse sessions` and `fuse sessions rm`."""
 
 import json
-import time
-from datetime import datetime
 
-from fuse_client.connection import dial_or_start
+from fuse_client.daemon.connection import dial_or_start
+from fuse_client.daemon.wire import Json
+from fuse_client.display.style import age, clip, short_path
 from fuse_client.errors import UsageError
 from fuse_client.options import Options
-from fuse_client.style import clip, short_path
-from fuse_client.wire import Json
 from fuse_proto.local import fuse_home
 from fuse_proto.text import one_line
 
@@ -22,14 +20,6 @@ def run(options: Options) -> int:
         case _:
             raise UsageError("usage: fuse sessions [--json] | fuse sessions rm ID")
     return 0
-
-
-def age(moment: str) -> str:
-    seconds = time.time() - datetime.fromisoformat(moment).timestamp()
-    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= length:
-            return f"{int(seconds // length)}{unit} ago"
-    return "just now"
 
 
 def _remove(wanted: list[str]) -> None:

@@ -2,16 +2,15 @@
 
 import gc
 import os
-import sys
 
-from fuse_client.connection import Connection, dial_or_start
-from fuse_client.errors import ClientError, Refused, UsageError
-from fuse_client.main import current_directory, trusted_argv
+from fuse_client.commands.piped import read_stdin
+from fuse_client.daemon.connection import Connection, dial_or_start
+from fuse_client.daemon.loops import call_with_model, chosen_loop, loop_settings
+from fuse_client.daemon.wire import Json, is_ask
+from fuse_client.display.progress import Progress, print_id, warn
+from fuse_client.errors import Refused, UsageError
 from fuse_client.options import Options
-from fuse_client.piped import read_stdin
-from fuse_client.progress import Progress, print_id, warn
-from fuse_client.wire import Json, is_ask
-from fuse_proto.local import NO_MODEL_CONFIGURED
+from fuse_client.process import has_screen, has_terminal
 
 
 def run(options: Options) -> int:
@@ -51,43 +50,6 @@ def open_shell(options: Options) -> int:
     gc.freeze()
     gc.enable()
     return run_shell(options)
-
-
-def loop_settings(options: Options, answers: str) -> Json:
-    trace = options.trace and os.path.join(current_directory(), os.path.expanduser(options.trace))
-    settings = {"model": options.model, "mode": options.mode, "trace": trace, "answers": answers}
-    return {name: value for name, value in settings.items() if value}
-
-
-def chosen_loop(daemon: Connection, options: Options) -> str:
-    """The id of the loop that `--resume` or `--continue` names, or ""."""
-    if options.resume:
-        return str(daemon.call("loop.find", loop_id=options.resume)["loop_id"])
-    if options.latest:
-        return str(daemon.call("loop.find", cwd=current_directory())["loop_id"])
-    return ""
-
-
-def call_with_model(daemon: Connection, method: str, **params: object) -> Json:
-    """On a first run at a terminal, `fuse init` sets up a model and the call goes on."""
-    try:
-        return daemon.call(method, **params)
-    except Refused as refusal:
-        if refusal.code != NO_MODEL_CONFIGURED or not (os.isatty(0) and os.isatty(2)):
-            raise
-    import subprocess
-
-    if subprocess.run(trusted_argv("init"), stdout=sys.stderr).returncode:
-        raise ClientError("no model is set up. Run `fuse init` to choose one.")
-    return daemon.call(method, **params)
-
-
-def has_terminal() -> bool:
-    return os.isatty(0) or os.isatty(2)
-
-
-def has_screen() -> bool:
-    return os.isatty(0) and os.isatty(1)
 
 
 def _who_answers(options: Options) -> str:
@@ -139,7 +101,7 @@ def _until_end(daemon: Connection, loop_id: str, progress: Progress, *, prompts:
 
 
 def _answer(daemon: Connection, loop_id: str, ask: Json) -> None:
-    from fuse_client.prompter import put_to_user
+    from fuse_client.display.prompter import put_to_user
 
     for answer in put_to_user(ask, daemon.upcoming):
         try:

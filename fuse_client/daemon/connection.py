@@ -6,9 +6,9 @@ import socket
 import sys
 from collections import deque
 
+from fuse_client.daemon.wire import Json, LineDecoder, encode_request, result_of
 from fuse_client.errors import ClientError, Disconnected, Refused
-from fuse_client.main import current_directory
-from fuse_client.wire import Json, LineDecoder, encode_request, result_of
+from fuse_client.process import current_directory
 from fuse_proto import __version__
 from fuse_proto.local import OUTDATED_DAEMON, SocketAddress, fuse_home, socket_path
 
@@ -46,9 +46,9 @@ def dial() -> "Connection | None":
 def dial_or_start() -> "Connection":
     if daemon := dial():
         return daemon
-    from fuse_client.launcher import start_daemon
+    from fuse_client.daemon.launcher import start_daemon
 
-    return start_daemon()
+    return start_daemon(dial)
 
 
 def identity() -> Json:
@@ -132,7 +132,7 @@ class Connection:
 
     def stop_daemon(self, *, if_idle: bool) -> bool:
         """Returns once the process has gone, or False if it is busy and may stay."""
-        from fuse_client.launcher import wait_for_exit
+        from fuse_client.daemon.launcher import wait_for_exit
 
         try:
             if not self._request("daemon.stop", {"if_idle": if_idle})["stopping"]:

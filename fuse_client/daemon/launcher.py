@@ -4,10 +4,11 @@ import fcntl
 import os
 import subprocess
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
-from fuse_client.connection import Connection, dial
 from fuse_client.errors import ClientError
-from fuse_client.main import trusted_argv
+from fuse_client.process import trusted_argv
 from fuse_proto.local import fuse_home, log_path, socket_path
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -16,8 +17,11 @@ _KEPT_PREFIXES = ("LC_", "SSL_CERT_")
 _PATIENCE_SECONDS = 60
 _LOG_TAIL_BYTES = 256 * 1024
 
+T = TypeVar("T")
 
-def start_daemon() -> Connection:
+
+def start_daemon(dial: Callable[[], T | None]) -> T:
+    """Returns the first connection that `dial` gets."""
     home = fuse_home()
     run_directory = os.path.dirname(socket_path(home))
     try:
@@ -26,7 +30,7 @@ def start_daemon() -> Connection:
         with open(os.path.join(run_directory, "start.lock"), "ab", opener=_private) as lock:
             # Of many clients at once, one spawns and the others then find its socket.
             fcntl.flock(lock, fcntl.LOCK_EX)
-            return dial() or _spawn_and_wait(home)
+            return dial() or _spawn_and_wait(home, dial)
     except OSError as error:
         raise ClientError(
             f"cannot start the daemon in {home}: {error.strerror}. "
@@ -41,7 +45,7 @@ def _daemon_environment(home: str) -> dict[str, str]:
         if name in _KEPT_NAMES or name.startswith(_KEPT_PREFIXES)
     }
     import_path = [os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(":") if p]
-    if os.path.dirname(os.path.dirname(os.path.abspath(__file__))) in import_path:
+    if os.path.abspath(f"{__file__}/../../..") in import_path:
         environment["PYTHONPATH"] = ":".join(import_path)
     return environment | {"FUSE_HOME": home, "PATH": _SYSTEM_PATH}
 
@@ -60,7 +64,7 @@ def wait_for_exit(pid: int) -> None:
         time.sleep(0.005)
 
 
-def _spawn_and_wait(home: str) -> Connection:
+def _spawn_and_wait(home: str, dial: Callable[[], T | None]) -> T:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     with open(log_path(home), "ab", opener=_private) as log:
         logged_before = log.tell()

@@ -2,10 +2,10 @@
 
 import json
 
-from fuse_client import fetches
-from fuse_client.calls import diff_lines, text_lines
-from fuse_client.style import Paint
-from fuse_client.wire import Json
+from fuse_client.daemon.wire import Json
+from fuse_client.display import fetches
+from fuse_client.display.calls import diff_lines, text_lines
+from fuse_client.display.style import Paint
 from fuse_proto.text import one_line, printable
 
 _KEYS = {

@@ -3,8 +3,8 @@
 import json
 import re
 
-from fuse_client.style import Paint
-from fuse_client.wire import Json
+from fuse_client.daemon.wire import Json
+from fuse_client.display.style import Paint
 from fuse_proto.text import one_line, printable
 
 _MAIN_ARGUMENTS = {

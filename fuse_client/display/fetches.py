@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from fuse_client.style import Paint
-from fuse_client.wire import Json
+from fuse_client.daemon.wire import Json
+from fuse_client.display.style import Paint
 from fuse_proto.text import one_line
 
 # Agents that run side by side ask within a moment of each other.

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from fuse_client.progress import Progress, warn
-from fuse_client.wire import ENDS, STARTS, Json, is_ask, settled_ask
+from fuse_client.daemon.wire import ENDS, STARTS, Json, is_ask, settled_ask
+from fuse_client.display.progress import Progress, warn
 
 
 def until_idle(

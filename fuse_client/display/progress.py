@@ -4,9 +4,9 @@ import json
 import os
 import sys
 
-from fuse_client.calls import decision_text, diff_lines, retry_text, summary, text_lines
-from fuse_client.style import Paint, clip, clip_start
-from fuse_client.wire import Json, is_ask
+from fuse_client.daemon.wire import Json, is_ask
+from fuse_client.display.calls import decision_text, diff_lines, retry_text, summary, text_lines
+from fuse_client.display.style import Paint, clip, clip_start
 from fuse_proto.text import one_line, printable
 
 _EXIT_CODES = {"done": 0, "cancelled": 130}

@@ -8,10 +8,10 @@ import tty
 from collections.abc import Callable, Collection
 from typing import Any
 
-from fuse_client import asks, fetches
-from fuse_client.calls import text_lines
-from fuse_client.style import Paint
-from fuse_client.wire import ENDS, Json, is_ask, settled_ask
+from fuse_client.daemon.wire import ENDS, Json, is_ask, settled_ask
+from fuse_client.display import asks, fetches
+from fuse_client.display.calls import text_lines
+from fuse_client.display.style import Paint
 
 _TYPING_PAUSE_SECONDS = 0.8
 _POLL_SECONDS = 0.1

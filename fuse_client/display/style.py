@@ -1,6 +1,7 @@
 """Colour and width for text that has already been made printable."""
 
 import os
+import time
 from unicodedata import combining, east_asian_width
 
 from fuse_proto.text import one_line
@@ -51,3 +52,13 @@ def short_path(path: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def age(moment: str) -> str:
+    from datetime import datetime  # A one-shot task never needs it.
+
+    seconds = time.time() - datetime.fromisoformat(moment).timestamp()
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= length:
+            return f"{int(seconds // length)}{unit} ago"
+    return "just now"

@@ -8,9 +8,9 @@ from collections import deque
 from typing import Any
 
 import grpc
+from fuse_client.daemon.wire import Json
 from fuse_client.errors import ClientError
 from fuse_client.remote.server import Server
-from fuse_client.wire import Json
 from fuse_proto.gen.fuse.loop.v1 import loop_pb as pb
 
 _READ_AHEAD = 1000

@@ -4,15 +4,15 @@ import os
 import sys
 from contextlib import closing
 
+from fuse_client.daemon.wire import AT_WORK, Json
+from fuse_client.display.follow import tell_how_to_answer, until_idle
+from fuse_client.display.progress import Progress, print_id, warn
+from fuse_client.display.prompter import put_to_user
 from fuse_client.errors import ClientError, UsageError
-from fuse_client.follow import tell_how_to_answer, until_idle
 from fuse_client.options import Options
-from fuse_client.progress import Progress, print_id, warn
-from fuse_client.prompter import put_to_user
+from fuse_client.process import has_terminal
 from fuse_client.remote.follower import Follower
 from fuse_client.remote.server import Server
-from fuse_client.task import has_terminal
-from fuse_client.wire import AT_WORK, Json
 from fuse_proto.gen.fuse.loop.v1 import loop_pb as pb
 
 

@@ -6,7 +6,10 @@ import signal
 
 from prompt_toolkit.application import Application
 
-from fuse_client.connection import dial_or_start
+from fuse_client.daemon.connection import dial_or_start
+from fuse_client.daemon.loops import call_with_model, chosen_loop, loop_settings
+from fuse_client.daemon.wire import Json
+from fuse_client.display.style import short_path
 from fuse_client.errors import ClientError
 from fuse_client.options import Options
 from fuse_client.shell.commands import Action
@@ -15,9 +18,6 @@ from fuse_client.shell.keys import bindings
 from fuse_client.shell.layout import LiveArea
 from fuse_client.shell.scrollback import Scrollback
 from fuse_client.shell.shell import Shell
-from fuse_client.style import short_path
-from fuse_client.task import call_with_model, chosen_loop, loop_settings
-from fuse_client.wire import Json
 from fuse_proto import __version__
 
 _FRAME_SECONDS = 1 / 40

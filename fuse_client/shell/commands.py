@@ -2,16 +2,15 @@
 
 from collections.abc import Awaitable, Callable
 
+from fuse_client.display.style import age, clip, count
 from fuse_client.errors import UsageError
 from fuse_client.options import MODES, nearest
-from fuse_client.sessions import age
 from fuse_client.shell.conversation import Conversation
 from fuse_client.shell.panels import Confirmation, Picker
 from fuse_client.shell.prompts import Prompts
 from fuse_client.shell.reports import Reports
 from fuse_client.shell.scrollback import Scrollback
 from fuse_client.shell.wrapping import wrap
-from fuse_client.style import clip, count
 from fuse_proto.text import one_line
 
 Action = Callable[[], Awaitable[object]]

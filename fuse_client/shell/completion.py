@@ -10,8 +10,8 @@ from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
+from fuse_client.daemon.wire import Json
 from fuse_client.options import MODES
-from fuse_client.wire import Json
 from fuse_proto.text import one_line
 
 _MAX_FILES = 20_000

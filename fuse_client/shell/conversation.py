@@ -6,13 +6,13 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from fuse_client.connection import dial, dial_or_start
+from fuse_client.daemon.connection import dial, dial_or_start
+from fuse_client.daemon.wire import ENDS, Json
 from fuse_client.errors import ClientError, Disconnected, Refused
 from fuse_client.shell.link import Link
 from fuse_client.shell.scrollback import Scrollback
 from fuse_client.shell.state import LoopState
 from fuse_client.shell.transcript import Transcript
-from fuse_client.wire import ENDS, Json
 from fuse_proto.local import fuse_home, socket_path
 from fuse_proto.text import printable
 

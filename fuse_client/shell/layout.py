@@ -19,9 +19,9 @@ from prompt_toolkit.layout import (
 from prompt_toolkit.layout.processors import AfterInput
 from prompt_toolkit.widgets import SearchToolbar
 
+from fuse_client.display.style import clip
 from fuse_client.shell.live import activity_rows, status_rows
 from fuse_client.shell.shell import Shell
-from fuse_client.style import clip
 
 _HINT = "Ask for anything. / for commands, @ for files, ! to run"
 # It must not invite a sentence, whose first letter could be an answer.

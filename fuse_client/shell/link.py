@@ -4,9 +4,9 @@ import asyncio
 import socket
 from collections.abc import Callable
 
-from fuse_client.connection import identity
+from fuse_client.daemon.connection import identity
+from fuse_client.daemon.wire import Json, LineDecoder, encode_request, result_of
 from fuse_client.errors import Disconnected
-from fuse_client.wire import Json, LineDecoder, encode_request, result_of
 
 
 class Link:

@@ -2,11 +2,11 @@
 
 import time
 
-from fuse_client.calls import summary
+from fuse_client.daemon.wire import Json
+from fuse_client.display.calls import summary
+from fuse_client.display.style import Paint, clip, clip_start, count, short_path
 from fuse_client.shell.state import Agent, LoopState
 from fuse_client.shell.wrapping import flow
-from fuse_client.style import Paint, clip, clip_start, count, short_path
-from fuse_client.wire import Json
 from fuse_proto.text import one_line
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"

@@ -15,9 +15,9 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.theme import Theme
 
+from fuse_client.display.style import Paint
 from fuse_client.shell.blocks import Block
 from fuse_client.shell.wrapping import plain, wrap
-from fuse_client.style import Paint
 from fuse_proto.text import printable
 
 # With HTML, images and link definitions on, rich would leave `Vec<T>` or `[1]: url` out.

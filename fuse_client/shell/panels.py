@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from fuse_client import asks
-from fuse_client.calls import text_lines
+from fuse_client.daemon.wire import Json
+from fuse_client.display import asks
+from fuse_client.display.calls import text_lines
+from fuse_client.display.style import Paint, clip
 from fuse_client.shell.wrapping import flow, wrap
-from fuse_client.style import Paint, clip
-from fuse_client.wire import Json
 
 _VISIBLE_CHOICES = 8
 

@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 from prompt_toolkit.buffer import Buffer
 
-from fuse_client import fetches
+from fuse_client.daemon.wire import Json
+from fuse_client.display import fetches
 from fuse_client.shell.panels import Approval, Panel, Question
 from fuse_client.shell.scrollback import Scrollback
 from fuse_client.shell.state import LoopState
 from fuse_client.shell.wrapping import wrap
-from fuse_client.wire import Json
 
 _TYPING_PAUSE_SECONDS = 1.0
 _BETWEEN_ASKS_SECONDS = 0.4  # a double tap must not answer the next one

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from fuse_client import asks
-from fuse_client.calls import decision_text, diff_lines, summary
+from fuse_client.daemon.wire import Json
+from fuse_client.display import asks
+from fuse_client.display.calls import decision_text, diff_lines, summary
+from fuse_client.display.style import clip, count
 from fuse_client.shell.conversation import Conversation
 from fuse_client.shell.live import tree_rows
 from fuse_client.shell.scrollback import Scrollback
-from fuse_client.style import clip, count
-from fuse_client.wire import Json
 from fuse_proto.text import one_line
 
 _AUDIT_ROWS = 20

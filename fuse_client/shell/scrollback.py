@@ -10,8 +10,8 @@ from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.renderer import Renderer
 
+from fuse_client.display.style import Paint
 from fuse_client.shell.wrapping import wrap
-from fuse_client.style import Paint
 
 _BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"  # synchronized output
 

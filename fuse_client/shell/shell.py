@@ -9,6 +9,7 @@ from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import ThreadedCompleter
 from prompt_toolkit.document import Document
 
+from fuse_client.daemon.wire import ENDS, Json
 from fuse_client.errors import ClientError, Disconnected
 from fuse_client.shell.commands import BUILT_IN, Action, Commands
 from fuse_client.shell.completion import ShellCompleter
@@ -16,7 +17,6 @@ from fuse_client.shell.conversation import Conversation
 from fuse_client.shell.history import MessageHistory
 from fuse_client.shell.prompts import Prompts
 from fuse_client.shell.scrollback import Scrollback
-from fuse_client.wire import ENDS, Json
 from fuse_proto.local import fuse_home
 from fuse_proto.text import one_line, printable
 

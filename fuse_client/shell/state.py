@@ -4,7 +4,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from fuse_client.wire import AT_WORK, STARTS, Json, is_ask, settled_ask
+from fuse_client.daemon.wire import AT_WORK, STARTS, Json, is_ask, settled_ask
 
 _AGENT_ENDS = {"": "done", "cancelled": "interrupted"}
 CallKey = tuple[str, str]  # node and call id: two agents' models may pick the same id

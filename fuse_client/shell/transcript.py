@@ -1,12 +1,12 @@
 """Turns events into the lines that stay in the scrollback."""
 
-from fuse_client.calls import decision_text, diff_lines, retry_text, summary, text_lines
+from fuse_client.daemon.wire import Json, is_ask
+from fuse_client.display.calls import decision_text, diff_lines, retry_text, summary, text_lines
+from fuse_client.display.style import clip, count
 from fuse_client.shell.answer import StreamedAnswer
 from fuse_client.shell.scrollback import Scrollback
 from fuse_client.shell.state import LoopState
 from fuse_client.shell.wrapping import wrap
-from fuse_client.style import clip, count
-from fuse_client.wire import Json, is_ask
 from fuse_proto.text import one_line, printable
 
 _FOLDED_ROWS = 5

@@ -2,7 +2,7 @@
 
 import re
 
-from fuse_client.style import cells
+from fuse_client.display.style import cells
 
 _STYLE = re.compile(r"\x1b\[[0-9;]*m")
 _PIECE = re.compile(r"\x1b\[[0-9;]*m|[^\x1b ]+ ?| ")

@@ -4,13 +4,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from fuse_daemon.compose import Composition
-from fuse_daemon.events import Json, rfc3339
-from fuse_daemon.runtime.blueprint import Launch
-from fuse_daemon.runtime.hosted import INPUT
-from fuse_daemon.runtime.loops import Loops, shown_status
-from fuse_daemon.skills.menu import find_skills
-from fuse_daemon.store.base import LoopRecord
+from fuse_daemon.api.service import Service
+from fuse_daemon.core.events import Json, rfc3339
+from fuse_daemon.engine.hosting.hosted import INPUT
+from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.hosting.loops import shown_status
+from fuse_daemon.services.store.base import LoopRecord
 from fuse_policy.types import Mode
 
 
@@ -28,31 +27,8 @@ def summary(record: LoopRecord) -> Json:
     }
 
 
-async def describe_setting(composition: Composition, launch: Launch) -> Json:
-    plan = await composition.prepare(launch)
-    setting, info = plan.setting, (await plan.open_model(launch.model)).info
-    config = setting.loaded.config
-    skills = await find_skills(
-        config, setting.environment, setting.workspace, setting.user_home, composition.fuse_home
-    )
-    return {
-        "model": info.alias,
-        "models": [{"alias": a, "id": m.id} for a, m in sorted(config.models.aliases.items())],
-        "context_window": info.context_window,
-        "mode": (launch.mode or config.permissions.mode).value,
-        "classifier": config.permissions.auto.classifier_model in config.models.aliases,
-        "trust_sandbox": config.permissions.auto.trust_sandbox and config.sandbox.enabled,
-        "answers": launch.answers.value,
-        "sandbox": config.sandbox.enabled,
-        "workspace": str(setting.workspace),
-        "warnings": [*plan.warnings(), *skills.warnings],
-        "skills": skills.menu(),
-    }
-
-
-async def describe_loop(
-    composition: Composition, loops: Loops, record: LoopRecord, launch: Launch
-) -> Json:
+async def describe_loop(service: Service, record: LoopRecord, launch: Launch) -> Json:
+    loops = service.loops
     hosted = loops.host.loops.get(record.id)
     mode = record.options.get("mode") if record.live else None
     its_own = replace(
@@ -61,7 +37,7 @@ async def describe_loop(
         model=record.model,
         mode=Mode(mode) if mode else None,
     )
-    described = await describe_setting(composition, its_own)
+    described = await service.describe(its_own)
     if hosted and hosted.serving:
         # What holds in the loop, whatever the config has said since.
         gate = hosted.assembly.gate

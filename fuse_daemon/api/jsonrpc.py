@@ -9,9 +9,9 @@ import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream
 from pydantic import ValidationError
 
-from fuse_daemon.errors import BadRequest, Forbidden, FuseError, NotFound, explain
-from fuse_daemon.events import Json
-from fuse_daemon.models.base import NoModelConfigured
+from fuse_daemon.core.errors import BadRequest, Forbidden, FuseError, NotFound, explain
+from fuse_daemon.core.events import Json
+from fuse_daemon.services.models.base import NoModelConfigured
 from fuse_proto import local
 
 # A method answers through `reply`, and may go on afterwards with notifications.

@@ -6,17 +6,17 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from fuse_daemon.audit.base import AuditQuery
-from fuse_daemon.bindings.describe import describe_loop, describe_setting, summary
-from fuse_daemon.bindings.jsonrpc import Method, Peer, Reply
-from fuse_daemon.bindings.loop_methods import LocalParams, LoopMethods
-from fuse_daemon.errors import BadRequest, NotFound
-from fuse_daemon.events import Json
-from fuse_daemon.principal import LOCAL_USER
-from fuse_daemon.runtime.blueprint import Launch
-from fuse_daemon.runtime.hosted import HostedLoop
-from fuse_daemon.service import Service
-from fuse_daemon.store.base import LoopRecord
+from fuse_daemon.api.describe import describe_loop, summary
+from fuse_daemon.api.jsonrpc import Method, Peer, Reply
+from fuse_daemon.api.loop_methods import LocalParams, LoopMethods
+from fuse_daemon.api.service import Service
+from fuse_daemon.core.errors import BadRequest, NotFound
+from fuse_daemon.core.events import Json
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.engine.hosting.hosted import HostedLoop
+from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.services.audit.base import AuditQuery
+from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto import __version__
 from fuse_proto.local import socket_path
 
@@ -96,7 +96,7 @@ class LocalMethods(LoopMethods):
     async def _remove(self, params: LocalParams) -> Json:
         record = await self.record(params)
         await self.loops.remove(record)
-        await self._service.composition.forget(record.id)
+        await self._service.forget(record.id)
         return {}
 
     async def _answer(self, params: LocalParams) -> Json:
@@ -127,10 +127,10 @@ class LocalMethods(LoopMethods):
         raise BadRequest(f"This loop cannot answer {name}.")
 
     async def _describe(self, params: LocalParams) -> Json:
-        launch, composition = self.launch(params), self._service.composition
+        launch = self.launch(params)
         if not params.loop_id:
-            return await describe_setting(composition, launch)
-        return await describe_loop(composition, self.loops, await self.record(params), launch)
+            return await self._service.describe(launch)
+        return await describe_loop(self._service, await self.record(params), launch)
 
     async def _audit(self, params: LocalParams) -> Json:
         query = AuditQuery(loop_id=(await self.record(params)).id, limit=params.limit)

@@ -8,14 +8,14 @@ import anyio
 from msgspec.structs import replace
 from pydantic import BaseModel, Field, NonNegativeInt, model_validator
 
-from fuse_daemon.bindings.jsonrpc import Method, Peer, Reply, RpcError
-from fuse_daemon.errors import explain
-from fuse_daemon.events import Json
-from fuse_daemon.gate.answers import Answers
-from fuse_daemon.principal import LOCAL_USER
-from fuse_daemon.runtime.blueprint import Launch
-from fuse_daemon.runtime.loops import Loops
-from fuse_daemon.store.base import LoopRecord
+from fuse_daemon.api.jsonrpc import Method, Peer, Reply, RpcError
+from fuse_daemon.core.errors import explain
+from fuse_daemon.core.events import Json
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.hosting.loops import Loops
+from fuse_daemon.services.store.base import LoopRecord
 from fuse_policy.types import Mode
 from fuse_proto import __version__
 from fuse_proto.local import OUTDATED_DAEMON

@@ -11,12 +11,12 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from fuse_daemon.bindings.stdio import StandardInput, StandardOutput
-from fuse_daemon.errors import LimitReached, explain
-from fuse_daemon.events import ROOT
-from fuse_daemon.mcp.link import MAX_MESSAGE
-from fuse_daemon.runtime.hosted import HostedLoop
-from fuse_daemon.tools.base import Tool, ToolResult
+from fuse_daemon.api.stdio import StandardInput, StandardOutput
+from fuse_daemon.core.errors import LimitReached, explain
+from fuse_daemon.core.events import ROOT
+from fuse_daemon.engine.hosting.hosted import HostedLoop
+from fuse_daemon.engine.tool import Tool, ToolResult
+from fuse_daemon.features.mcp.link import MAX_MESSAGE
 from fuse_policy.patterns import match
 from fuse_proto import __version__
 

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from anyio.abc import SocketAttribute, SocketListener, SocketStream
 
-from fuse_daemon.bindings.jsonrpc import Peer
-from fuse_daemon.bindings.local_methods import LocalMethods
-from fuse_daemon.errors import BadRequest, FuseError, Unavailable
-from fuse_daemon.gate.answers import Answers
-from fuse_daemon.principal import LOCAL_USER
-from fuse_daemon.runtime.blueprint import Launch
-from fuse_daemon.service import Service
+from fuse_daemon.api.jsonrpc import Peer
+from fuse_daemon.api.local_methods import LocalMethods
+from fuse_daemon.api.service import Service
+from fuse_daemon.core.errors import BadRequest, FuseError, Unavailable
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.hosting.interfaces import Launch
 from fuse_proto.local import SocketAddress, socket_path
 
 log = logging.getLogger("fuse")

@@ -10,38 +10,38 @@ from anyio.abc import TaskGroup
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from fuse_daemon.agent.dispatch import Dispatcher
-from fuse_daemon.agent.history import History
-from fuse_daemon.agent.loop import Agent, Surroundings
-from fuse_daemon.agent.subagents import Subagents
-from fuse_daemon.audit.base import AuditLog
-from fuse_daemon.checkpoints import keeper
-from fuse_daemon.checkpoints.equipment import Checkpoints
-from fuse_daemon.config.schema import HEADLESS_MAX_TURNS
-from fuse_daemon.context import LoopContext
-from fuse_daemon.equipment import Equipment
-from fuse_daemon.events import ROOT, Event
-from fuse_daemon.gate.answers import Answers
-from fuse_daemon.gate.approval import Approvals
-from fuse_daemon.gate.asks import Asks
-from fuse_daemon.gate.classifier import Classifier
-from fuse_daemon.gate.gate import LoopGate
-from fuse_daemon.gate.recorder import Recorder
-from fuse_daemon.mcp.attach import attach
-from fuse_daemon.models.base import Model, ModelError, ModelInfo, Progress, Reply, Request
-from fuse_daemon.models.router import ModelRouter
-from fuse_daemon.research.citations import Citations
-from fuse_daemon.runtime.blueprint import Assembly, Launch
-from fuse_daemon.runtime.journal import Journal
-from fuse_daemon.runtime.tap import Tap
-from fuse_daemon.scratch import Scratch, remove_leftovers
-from fuse_daemon.secrets import Secrets
-from fuse_daemon.setting import Setting, setting_for
-from fuse_daemon.skills.equipment import Skills
-from fuse_daemon.tools.ask_user import AskUser
-from fuse_daemon.tools.base import Tool
-from fuse_daemon.web.equipment import Web
-from fuse_daemon.workspace.equipment import Workspace
+from fuse_daemon.app.environment import Setting, setting_for
+from fuse_daemon.core.config.schema import HEADLESS_MAX_TURNS
+from fuse_daemon.core.events import ROOT, Event
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.agent.dispatch import Dispatcher
+from fuse_daemon.engine.agent.history import History
+from fuse_daemon.engine.agent.loop import Agent, Surroundings
+from fuse_daemon.engine.agent.subagents import Subagents
+from fuse_daemon.engine.ask_user import AskUser
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.extension import Equipment
+from fuse_daemon.engine.gate.approval import Approvals
+from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.gate.asks import Asks
+from fuse_daemon.engine.gate.classifier import Classifier
+from fuse_daemon.engine.gate.gate import LoopGate
+from fuse_daemon.engine.gate.recorder import Recorder
+from fuse_daemon.engine.hosting.interfaces import Assembly, Launch
+from fuse_daemon.engine.hosting.journal import Journal
+from fuse_daemon.engine.scratch import Scratch, remove_leftovers
+from fuse_daemon.engine.telemetry_hooks import Tap
+from fuse_daemon.engine.tool import Tool
+from fuse_daemon.features.checkpoints import manager as checkpoints
+from fuse_daemon.features.checkpoints.extension import Checkpoints
+from fuse_daemon.features.mcp.extension import attach
+from fuse_daemon.features.research.citations import Citations
+from fuse_daemon.features.skills.extension import Skills
+from fuse_daemon.features.web.extension import Web
+from fuse_daemon.features.workspace.extension import Workspace
+from fuse_daemon.services.audit.base import AuditLog
+from fuse_daemon.services.models.base import Model, ModelError, ModelInfo, Progress, Reply, Request
+from fuse_daemon.services.models.router import ModelRouter
 from fuse_policy.patterns import match
 from fuse_policy.types import NETWORK, Place
 
@@ -72,7 +72,7 @@ class Composition(Struct, frozen=True):
     async def forget(self, loop_id: str) -> None:
         """Deletes the files of a loop that was removed."""
         await anyio.to_thread.run_sync(remove_leftovers, self.fuse_home, loop_id)
-        await anyio.to_thread.run_sync(keeper.forget, self.fuse_home, loop_id)
+        await anyio.to_thread.run_sync(checkpoints.forget, self.fuse_home, loop_id)
 
 
 class LoopPlan(Struct, frozen=True):
@@ -210,7 +210,7 @@ class LoopPlan(Struct, frozen=True):
         )
 
     async def _save_rules(self, tool: str, rules: list[str]) -> str:
-        from fuse_daemon.config import edit
+        from fuse_daemon.core.config import edit
 
         save = edit.add_project_host if tool == NETWORK else edit.add_project_rule
         user_file = self.setting.loaded.user_file

@@ -7,13 +7,13 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fuse_daemon.config.credentials import config_secrets
-from fuse_daemon.config.load import LoadedConfig, home_of, load_config
-from fuse_daemon.errors import BadRequest, Forbidden, Unavailable
-from fuse_daemon.principal import Principal
-from fuse_daemon.private_files import file_name
-from fuse_daemon.runtime.blueprint import Launch
-from fuse_daemon.secrets import Secrets, environment_secrets
+from fuse_daemon.core.config.credentials import config_secrets
+from fuse_daemon.core.config.load import LoadedConfig, home_of, load_config
+from fuse_daemon.core.errors import BadRequest, Forbidden, Unavailable
+from fuse_daemon.core.principal import Principal
+from fuse_daemon.core.private_files import file_name
+from fuse_daemon.core.secrets import Secrets, environment_secrets
+from fuse_daemon.engine.hosting.interfaces import Launch
 from fuse_sandbox.spec import SYSTEM_PATH
 
 

@@ -6,13 +6,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from fuse_daemon.bindings.net.extensions import Extensions
-from fuse_daemon.bindings.net.network import open_network
-from fuse_daemon.config.schema import Config
-from fuse_daemon.identity.jwks import jwks_route
-from fuse_daemon.mcp.faults import mcp_warnings
-from fuse_daemon.service import Service, open_service
-from fuse_daemon.telemetry.open import open_telemetry
+from fuse_daemon.api.net.jwks import jwks_route
+from fuse_daemon.api.net.network import open_network
+from fuse_daemon.api.service import Service
+from fuse_daemon.app.service import open_service
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.engine.network_extensions import Extensions
+from fuse_daemon.features.mcp.faults import mcp_warnings
+from fuse_daemon.features.telemetry.open import open_telemetry
 
 
 @asynccontextmanager

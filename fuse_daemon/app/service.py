@@ -3,29 +3,21 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
-from msgspec import Struct
 
-from fuse_daemon.audit.base import AuditLog
-from fuse_daemon.compose import Composition
-from fuse_daemon.config.schema import Config
-from fuse_daemon.models.router import ModelRouter
-from fuse_daemon.runtime.host import Host
-from fuse_daemon.runtime.hosted import Timing
-from fuse_daemon.runtime.loops import Loops
-from fuse_daemon.runtime.tap import Tap
-from fuse_daemon.store.open import open_store
-
-
-class Service(Struct, frozen=True):
-    fuse_home: Path
-    # As it was at the start. Each loop reads its own.
-    config: Config
-    loops: Loops
-    composition: Composition
-    audit: AuditLog
+from fuse_daemon.api.service import Service
+from fuse_daemon.app.compose import Composition
+from fuse_daemon.app.describe import describe_new_loop
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.engine.hosting.host import Host
+from fuse_daemon.engine.hosting.hosted import Timing
+from fuse_daemon.engine.hosting.loops import Loops
+from fuse_daemon.engine.telemetry_hooks import Tap
+from fuse_daemon.services.models.router import ModelRouter
+from fuse_daemon.services.storage import open_store
 
 
 @asynccontextmanager
@@ -47,7 +39,8 @@ async def open_service(
         tasks.start_soon(host.renew_leases)
         tasks.start_soon(store.watch, host.changed_elsewhere)
         try:
-            yield Service(fuse_home, config, Loops(host), composition, audit)
+            describe = partial(describe_new_loop, composition)
+            yield Service(fuse_home, config, Loops(host), audit, describe, composition.forget)
         finally:
             with anyio.CancelScope(shield=True):
                 await host.drain(0)

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from fuse_daemon.config.schema import Config
-from fuse_daemon.errors import FuseError
-from fuse_daemon.skills.catalog import Catalog
-from fuse_daemon.skills.installed import installed_skills
-from fuse_daemon.skills.repository import DIRECTORY, add_repository_skills
-from fuse_daemon.workspace.standalone import open_workspace
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.features.skills.catalog import Catalog
+from fuse_daemon.features.skills.installed import installed_skills
+from fuse_daemon.features.skills.repository import DIRECTORY, add_repository_skills
+from fuse_daemon.features.workspace.standalone import open_workspace
 
 
 async def find_skills(

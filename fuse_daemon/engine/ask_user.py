@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from pydantic import BaseModel, Field
 
-from fuse_daemon.equipment import Equipment
-from fuse_daemon.events import Draft, Emit, Node
-from fuse_daemon.gate.asks import Asks, new_ask_id
-from fuse_daemon.tools.base import BuiltinTool, CallContext, Tool, ToolResult
+from fuse_daemon.core.events import Draft, Emit, Node
+from fuse_daemon.engine.extension import Equipment
+from fuse_daemon.engine.gate.asks import Asks, new_ask_id
+from fuse_daemon.engine.tool import BuiltinTool, CallContext, Tool, ToolResult
 
 
 class Option(BaseModel):

@@ -6,11 +6,11 @@ from pathlib import Path
 from anyio.abc import TaskGroup
 from msgspec import Struct
 
-from fuse_daemon.config.schema import Config
-from fuse_daemon.events import Draft, Emit
-from fuse_daemon.principal import Principal
-from fuse_daemon.secrets import Secrets
-from fuse_daemon.tools.base import Review
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.events import Draft, Emit
+from fuse_daemon.core.principal import Principal
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.tool import Review
 
 
 class LoopContext(Struct, frozen=True):

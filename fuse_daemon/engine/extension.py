@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from fuse_daemon.events import Event, Json, Node
-from fuse_daemon.tools.base import Tool
+from fuse_daemon.core.events import Event, Json, Node
+from fuse_daemon.engine.tool import Tool
 
 Operation = Callable[[Json], Awaitable[Json]]
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from msgspec import Struct
 
-from fuse_daemon.config.sections.loop_server import AuthEntry
+from fuse_daemon.core.config.sections.loop_server import AuthEntry
 
 
 class HttpRequest(Struct, frozen=True):

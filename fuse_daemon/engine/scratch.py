@@ -7,8 +7,8 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.equipment import Equipment
-from fuse_daemon.errors import Unavailable
+from fuse_daemon.core.errors import Unavailable
+from fuse_daemon.engine.extension import Equipment
 
 
 class Scratch(Equipment):

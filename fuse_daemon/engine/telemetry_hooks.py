@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 
-from fuse_daemon.events import Event
-from fuse_daemon.principal import Principal
+from fuse_daemon.core.events import Event
+from fuse_daemon.core.principal import Principal
 
 
 class Tap:

@@ -8,9 +8,9 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 from msgspec import Struct, field
 from pydantic import BaseModel, ValidationError
 
-from fuse_daemon.errors import FuseError
-from fuse_daemon.events import ROOT, Json, Node
-from fuse_daemon.models.base import ToolSpec
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.events import ROOT, Json, Node
+from fuse_daemon.services.models.base import ToolSpec
 
 Outcome = Literal["success", "error", "timeout", "cancelled"]
 

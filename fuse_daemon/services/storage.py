@@ -7,11 +7,11 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.audit.log import SqlAuditLog
-from fuse_daemon.store.base import Store
-from fuse_daemon.store.database import Database
-from fuse_daemon.store.loops import SqlStore
-from fuse_daemon.store.sqlite import Sqlite
+from fuse_daemon.services.audit.log import SqlAuditLog
+from fuse_daemon.services.store.base import Store
+from fuse_daemon.services.store.database import Database
+from fuse_daemon.services.store.loops import SqlStore
+from fuse_daemon.services.store.sqlite import Sqlite
 
 
 @asynccontextmanager
@@ -31,8 +31,8 @@ def _choose(fuse_home: Path, dsn: str | None, instance: str) -> tuple[Database, 
     if not dsn:
         sqlite = Sqlite(fuse_home, instance)
         return sqlite, SqlStore(sqlite)
-    from fuse_daemon.store.postgres import Postgres
-    from fuse_daemon.store.postgres_loops import PostgresStore
+    from fuse_daemon.services.store.postgres import Postgres
+    from fuse_daemon.services.store.postgres_loops import PostgresStore
 
     postgres = Postgres(dsn, instance)
     return postgres, PostgresStore(postgres)

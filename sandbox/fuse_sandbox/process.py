@@ -93,7 +93,7 @@ async def open_process(
                 raise SandboxError(f"Cannot start {error.filename}: {error.strerror}.") from None
         stack.push_async_callback(_end, process)
         if door and spec.network:
-            from fuse_sandbox.egress.door import Door
+            from fuse_sandbox.egress.port_forwarder import Door
 
             await stack.enter_async_context(alongside(Door(door, spec.network).serve))
         yield process

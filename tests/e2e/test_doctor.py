@@ -4,10 +4,10 @@ import subprocess
 import anyio
 import pytest
 
-from fuse_daemon.config.load import load_config
-from fuse_daemon.config.schema import Config
-from fuse_daemon.doctor import protections
-from fuse_daemon.doctor.setup import check_config
+from fuse_daemon.app.doctor import protections
+from fuse_daemon.app.doctor.setup import check_config
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.config.schema import Config
 from tests.support.harness import FUSE
 from tests.support.scripted_model import fail, say
 

@@ -174,7 +174,7 @@ def test_principals_see_no_files_but_their_own(fuse, model, tmp_path):
 def test_an_idle_stream_gets_keepalives(fuse, tmp_path):
     # The real interval would make this the slowest test of all.
     (tmp_path / "sitecustomize.py").write_text(
-        "import fuse_daemon.runtime.observer as observer\n"
+        "import fuse_daemon.engine.hosting.observer as observer\n"
         "assert observer.KEEPALIVE_SECONDS == 20\n"
         "observer.KEEPALIVE_SECONDS = 0.2\n"
     )

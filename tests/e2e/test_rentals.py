@@ -12,7 +12,7 @@ from mcp.shared.exceptions import MCPError
 from starlette.requests import Request
 from starlette.responses import Response
 
-from fuse_daemon.mcp.demo.rentals import Rentals, public_keys, shared_key
+from fuse_daemon.app.demo.rentals import Rentals, public_keys, shared_key
 from tests.support.harness import PATIENCE, payloads, wait_for
 from tests.support.mcp import PATIENT, bearer_tokens, files_holding, recording, serve
 from tests.support.net import ALICE, AUTH, EVE, Server, follow_plan, plan

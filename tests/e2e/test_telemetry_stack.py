@@ -12,8 +12,8 @@ import httpx
 import pytest
 import yaml
 
-from fuse_daemon.config.load import load_config
-from fuse_daemon.errors import FuseError
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.errors import FuseError
 from tests.support.harness import PATIENCE, wait_for
 from tests.support.net import plan, served
 from tests.support.scripted_model import fail

@@ -1,6 +1,6 @@
 import pytest
 
-from fuse_daemon.workspace import shell
+from fuse_daemon.features.workspace import commands
 from fuse_sandbox.clock import Clock
 from tests.support.workspace import Project
 
@@ -21,5 +21,7 @@ def clock(monkeypatch):
     """The time limit of every command. It is up at once, unless it is paused."""
     clock = Clock(0.01)
     clock.wanted_seconds = []
-    monkeypatch.setattr(shell, "Clock", lambda given: clock.wanted_seconds.append(given) or clock)
+    monkeypatch.setattr(
+        commands, "Clock", lambda given: clock.wanted_seconds.append(given) or clock
+    )
     return clock

@@ -7,7 +7,7 @@ import subprocess
 import anyio
 import pytest
 
-from fuse_daemon.workspace.protection import Protection
+from fuse_daemon.features.workspace.protection import Protection
 from fuse_sandbox import live
 from fuse_sandbox.spec import Spec
 from tests.support.sandbox import open_sandbox

@@ -4,7 +4,7 @@ import shutil
 import anyio
 import pytest
 
-from fuse_daemon.workspace import protection
+from fuse_daemon.features.workspace import protection
 from fuse_sandbox.view import covers, inotify, survey
 from tests.support.workspace import SECRET, put, save_by_rename, until
 

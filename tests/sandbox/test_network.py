@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import anyio
 import pytest
 
-from fuse_daemon.tools.base import Ruling
+from fuse_daemon.engine.tool import Ruling
 from tests.support.workspace import free_port, web_server
 
 pytestmark = pytest.mark.anyio

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fuse_daemon.errors import FuseError
+from fuse_daemon.core.errors import FuseError
 from fuse_sandbox import live, process
 from fuse_sandbox.interpreter import library_mounts
 from fuse_sandbox.live import Sandbox, SandboxEnded

@@ -11,13 +11,13 @@ from pathlib import Path
 import anyio
 import uvicorn
 
-from fuse_daemon.config.credentials import config_secrets
-from fuse_daemon.config.schema import Config
-from fuse_daemon.context import LoopContext
-from fuse_daemon.mcp.attach import attach
-from fuse_daemon.principal import LOCAL_USER
-from fuse_daemon.secrets import Secrets
-from fuse_daemon.tools.base import CallContext
+from fuse_daemon.core.config.credentials import config_secrets
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.tool import CallContext
+from fuse_daemon.features.mcp.extension import attach
 from tests.support.harness import PATIENCE, wait_for
 
 SCRIPT = str(Path(__file__).resolve().with_name("mcp_stdio_server.py"))

@@ -4,11 +4,11 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fuse_daemon.config.credentials import config_secrets
-from fuse_daemon.config.load import load_config
-from fuse_daemon.models.base import Request, ToolSpec, UserMessage
-from fuse_daemon.models.router import ModelRouter
-from fuse_daemon.secrets import Secrets, environment_secrets
+from fuse_daemon.core.config.credentials import config_secrets
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.secrets import Secrets, environment_secrets
+from fuse_daemon.services.models.base import Request, ToolSpec, UserMessage
+from fuse_daemon.services.models.router import ModelRouter
 
 BASH = ToolSpec("bash", "Runs a command.", {"properties": {"command": {"type": "string"}}})
 

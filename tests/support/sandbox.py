@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from fuse_daemon.errors import first_leaf
+from fuse_daemon.core.errors import first_leaf
 from fuse_sandbox.live import Sandbox
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.audit.base import AuditQuery
-from fuse_daemon.audit.review import verify_store
-from fuse_daemon.events import Draft
-from fuse_daemon.store.base import LeaseLost, StoreError
-from fuse_daemon.store.loops import update_fenced
-from fuse_daemon.store.open import open_store
+from fuse_daemon.core.events import Draft
+from fuse_daemon.services.audit.base import AuditQuery
+from fuse_daemon.services.audit.review import verify_store
+from fuse_daemon.services.storage import open_store
+from fuse_daemon.services.store.base import LeaseLost, StoreError
+from fuse_daemon.services.store.loops import update_fenced
 from tests.support.stores import TTL, entry, loop, read_all
 
 

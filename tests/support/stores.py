@@ -12,9 +12,9 @@ import psycopg
 import pytest
 from msgspec.structs import replace
 
-from fuse_daemon.audit.base import DecisionEntry
-from fuse_daemon.store.base import LoopRecord
-from fuse_daemon.store.open import open_store
+from fuse_daemon.services.audit.base import DecisionEntry
+from fuse_daemon.services.storage import open_store
+from fuse_daemon.services.store.base import LoopRecord
 from tests.support.postgres import Postgres
 
 TTL = 600.0

@@ -3,11 +3,11 @@
 from contextlib import contextmanager
 from itertools import count
 
-from fuse_daemon.config.schema import Config
-from fuse_daemon.events import Event
-from fuse_daemon.principal import Principal
-from fuse_daemon.telemetry.projector import Projector
-from fuse_daemon.telemetry.signals import open_signals
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.events import Event
+from fuse_daemon.core.principal import Principal
+from fuse_daemon.features.telemetry.projector import Projector
+from fuse_daemon.features.telemetry.signals import open_signals
 
 LOOP = "00000000000000aa"
 

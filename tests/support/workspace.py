@@ -9,13 +9,13 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.config.schema import Config
-from fuse_daemon.context import LoopContext
-from fuse_daemon.errors import FuseError
-from fuse_daemon.principal import Principal
-from fuse_daemon.secrets import Secrets, environment_secrets
-from fuse_daemon.tools.base import CallContext, Ruling, ToolResult
-from fuse_daemon.workspace.equipment import Workspace
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.principal import Principal
+from fuse_daemon.core.secrets import Secrets, environment_secrets
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.tool import CallContext, Ruling, ToolResult
+from fuse_daemon.features.workspace.extension import Workspace
 
 SECRET = "dummy-secret-4f9a1c"
 

@@ -3,7 +3,7 @@
 import socket
 from urllib.parse import urlsplit
 
-from fuse_daemon.errors import FuseError
+from fuse_daemon.core.errors import FuseError
 from fuse_proto.hosts import is_loopback
 
 _BACKLOG = 1024

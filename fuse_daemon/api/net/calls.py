@@ -14,11 +14,11 @@ from anyio.abc import TaskGroup
 from connectrpc.errors import ConnectError
 from connectrpc.request import RequestContext
 
-from fuse_daemon.bindings.net.callers import Quotas
-from fuse_daemon.bindings.net.extensions import Extensions, UnaryCall
-from fuse_daemon.bindings.net.refusals import refusal, unauthenticated, unavailable
-from fuse_daemon.config.sections.loop_server import AuthEntry
-from fuse_daemon.errors import Forbidden, LimitReached
+from fuse_daemon.api.net.refusals import refusal, unauthenticated, unavailable
+from fuse_daemon.core.config.sections.loop_server import AuthEntry
+from fuse_daemon.core.errors import Forbidden, LimitReached
+from fuse_daemon.engine.network_extensions import Extensions, UnaryCall
+from fuse_daemon.services.identity.callers import Quotas
 
 _CLOSING_SECONDS = 1.0
 T = TypeVar("T")

@@ -4,16 +4,16 @@ from contextlib import suppress
 
 import anyio
 
-from fuse_daemon.audit.base import AuditQuery
-from fuse_daemon.bindings.net import messages
-from fuse_daemon.bindings.net.callers import principal_of
-from fuse_daemon.bindings.net.calls import Context, current_caller
-from fuse_daemon.bindings.net.loop_service import own_loop
-from fuse_daemon.errors import BadRequest, Forbidden, FuseError, NotFound
-from fuse_daemon.events import Json
-from fuse_daemon.gate.answers import Answers
-from fuse_daemon.service import Service
-from fuse_daemon.store.base import LoopRecord
+from fuse_daemon.api.net import messages
+from fuse_daemon.api.net.calls import Context, current_caller
+from fuse_daemon.api.net.loop_service import own_loop
+from fuse_daemon.api.service import Service
+from fuse_daemon.core.errors import BadRequest, Forbidden, FuseError, NotFound
+from fuse_daemon.core.events import Json
+from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.services.audit.base import AuditQuery
+from fuse_daemon.services.identity.callers import principal_of
+from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto.gen.fuse.loop.v1 import loop_pb as pb
 
 _DEFAULT_PAGE, _MAX_PAGE = 100, 1000

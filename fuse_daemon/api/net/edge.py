@@ -8,13 +8,13 @@ from connectrpc.code import Code
 from connectrpc.errors import ConnectError
 from msgspec import Struct
 
-from fuse_daemon.bindings.net.address import names_loopback
-from fuse_daemon.bindings.net.callers import Quotas, Tokens
-from fuse_daemon.bindings.net.calls import CALLER
-from fuse_daemon.bindings.net.exchange import App, Exchange, Message, Receive, Send, problem
-from fuse_daemon.bindings.net.extensions import HttpReply, HttpRequest, Route
-from fuse_daemon.bindings.net.refusals import refusal, unauthenticated
-from fuse_daemon.errors import LimitReached, NotFound
+from fuse_daemon.api.net.address import names_loopback
+from fuse_daemon.api.net.calls import CALLER
+from fuse_daemon.api.net.exchange import App, Exchange, Message, Receive, Send, problem
+from fuse_daemon.api.net.refusals import refusal, unauthenticated
+from fuse_daemon.core.errors import LimitReached, NotFound
+from fuse_daemon.engine.network_extensions import HttpReply, HttpRequest, Route
+from fuse_daemon.services.identity.callers import Quotas, Tokens
 
 _ANONYMOUS_BYTES = 4096
 # A frame's prefix, and one byte to tell that the limit was passed.

@@ -6,7 +6,7 @@ from typing import Any
 
 import anyio
 
-from fuse_daemon.bindings.net.extensions import HttpReply
+from fuse_daemon.engine.network_extensions import HttpReply
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]

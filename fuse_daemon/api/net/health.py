@@ -6,9 +6,9 @@ import anyio
 from connectrpc.code import Code
 from connectrpc.errors import ConnectError
 
-from fuse_daemon.bindings.net.calls import Context
-from fuse_daemon.bindings.net.refusals import unavailable
-from fuse_daemon.runtime.host import Host
+from fuse_daemon.api.net.calls import Context
+from fuse_daemon.api.net.refusals import unavailable
+from fuse_daemon.engine.hosting.host import Host
 from fuse_proto.gen.grpc.health.v1.health_pb import HealthCheckRequest, HealthCheckResponse
 
 Status = HealthCheckResponse.ServingStatus

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.bindings.net.extensions import HttpReply, HttpRequest, Route
-from fuse_daemon.config.schema import Config
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.engine.network_extensions import HttpReply, HttpRequest, Route
 
 
 def jwks_route(fuse_home: Path, config: Config) -> Route:
     def document() -> bytes:
-        from fuse_daemon.identity.keys import key_set
+        from fuse_daemon.services.identity.keys import key_set
 
         return json.dumps(key_set(config.tool_identity, fuse_home)).encode()
 

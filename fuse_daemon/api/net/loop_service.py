@@ -7,15 +7,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from fuse_daemon.bindings.net import messages
-from fuse_daemon.bindings.net.callers import principal_of
-from fuse_daemon.bindings.net.calls import Calls, Context, current_caller
-from fuse_daemon.errors import BadRequest, NotFound
-from fuse_daemon.events import Event
-from fuse_daemon.gate.answers import Answers
-from fuse_daemon.runtime.blueprint import Launch
-from fuse_daemon.service import Service
-from fuse_daemon.store.base import LoopRecord
+from fuse_daemon.api.net import messages
+from fuse_daemon.api.net.calls import Calls, Context, current_caller
+from fuse_daemon.api.service import Service
+from fuse_daemon.core.errors import BadRequest, NotFound
+from fuse_daemon.core.events import Event
+from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.services.identity.callers import principal_of
+from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto.gen.fuse.loop.v1 import loop_pb as pb
 
 _NETWORK_ANSWERS = (Answers.OWNER, Answers.UNATTENDED)

@@ -6,10 +6,10 @@ from datetime import datetime
 
 from protobuf.wkt import Timestamp
 
-from fuse_daemon.events import ENDS, Event, Json
-from fuse_daemon.gate.answers import Answers
-from fuse_daemon.runtime.loops import shown_status
-from fuse_daemon.store.base import LoopRecord
+from fuse_daemon.core.events import ENDS, Event, Json
+from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.hosting.loops import shown_status
+from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto.gen.fuse.loop.v1 import loop_pb as pb
 
 # The fields in which fuse explains a failure, where it may name the operator's gateway or files.

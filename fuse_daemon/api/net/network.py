@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from fuse_daemon.bindings.net.extensions import Extensions
-from fuse_daemon.service import Service
+from fuse_daemon.api.service import Service
+from fuse_daemon.engine.network_extensions import Extensions
 
 
 @asynccontextmanager
@@ -20,7 +20,7 @@ async def open_network(
     if addr is None and not any(route.addr for route in extensions.routes):
         yield
         return
-    from fuse_daemon.bindings.net.server import serve
+    from fuse_daemon.api.net.server import serve
 
     async with serve(service, addr, extensions, dev_directory):
         yield

@@ -5,8 +5,8 @@ import logging
 from connectrpc.code import Code
 from connectrpc.errors import ConnectError
 
-from fuse_daemon import errors
-from fuse_daemon.store.base import LeaseLost
+from fuse_daemon.core import errors
+from fuse_daemon.services.store.base import LeaseLost
 
 log = logging.getLogger("fuse")
 

@@ -9,20 +9,20 @@ from typing import Any
 import anyio
 from connectrpc.server import ConnectASGIApplication
 
-from fuse_daemon.bindings.net import address
-from fuse_daemon.bindings.net.callers import DEV_CALLER, DEV_TOKEN, Quotas, Tokens
-from fuse_daemon.bindings.net.calls import Admission, Calls
-from fuse_daemon.bindings.net.codecs import CODECS
-from fuse_daemon.bindings.net.control_service import ControlService
-from fuse_daemon.bindings.net.edge import Edge
-from fuse_daemon.bindings.net.exchange import App
-from fuse_daemon.bindings.net.extensions import Extensions
-from fuse_daemon.bindings.net.health import Health
-from fuse_daemon.bindings.net.loop_service import LoopService
-from fuse_daemon.bindings.net.transport import serve_http, tls_context
-from fuse_daemon.config.sections.loop_server import AuthEntry, LoopServer
-from fuse_daemon.errors import FuseError
-from fuse_daemon.service import Service
+from fuse_daemon.api.net import address
+from fuse_daemon.api.net.calls import Admission, Calls
+from fuse_daemon.api.net.codecs import CODECS
+from fuse_daemon.api.net.control_service import ControlService
+from fuse_daemon.api.net.edge import Edge
+from fuse_daemon.api.net.exchange import App
+from fuse_daemon.api.net.health import Health
+from fuse_daemon.api.net.loop_service import LoopService
+from fuse_daemon.api.net.transport import serve_http, tls_context
+from fuse_daemon.api.service import Service
+from fuse_daemon.core.config.sections.loop_server import AuthEntry, LoopServer
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.engine.network_extensions import Extensions
+from fuse_daemon.services.identity.callers import DEV_CALLER, DEV_TOKEN, Quotas, Tokens
 from fuse_proto.gen.fuse.loop.v1 import loop_connect
 from fuse_proto.gen.grpc.health.v1.health_connect import HealthASGIApplication
 from fuse_proto.hosts import is_loopback

@@ -24,9 +24,9 @@ from hypercorn.protocol.h2 import BufferCompleteError, H2Protocol, StreamBuffer
 from hypercorn.typing import LifespanState
 from priority.priority import DeadlockError, PriorityTree, TooManyStreamsError
 
-from fuse_daemon.bindings.net.exchange import App
-from fuse_daemon.config.sections.loop_server import Tls
-from fuse_daemon.errors import FuseError
+from fuse_daemon.api.net.exchange import App
+from fuse_daemon.core.config.sections.loop_server import Tls
+from fuse_daemon.core.errors import FuseError
 
 log = logging.getLogger("fuse")
 MAX_CONNECTIONS = 8192

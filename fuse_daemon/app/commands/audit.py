@@ -13,14 +13,14 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.audit import display, review, search
-from fuse_daemon.audit.base import AuditQuery
-from fuse_daemon.audit.chains import read_heads
-from fuse_daemon.audit.log import SqlAuditLog
-from fuse_daemon.commands.arguments import Parser, add_verb
-from fuse_daemon.errors import FuseError, NotFound
-from fuse_daemon.events import Json
-from fuse_daemon.store.open import open_store
+from fuse_daemon.app.commands.arguments import Parser, add_verb
+from fuse_daemon.core.errors import FuseError, NotFound
+from fuse_daemon.core.events import Json
+from fuse_daemon.services.audit import display, review, search
+from fuse_daemon.services.audit.base import AuditQuery
+from fuse_daemon.services.audit.chains import read_heads
+from fuse_daemon.services.audit.log import SqlAuditLog
+from fuse_daemon.services.storage import open_store
 from fuse_proto.local import fuse_home
 from fuse_proto.text import one_line
 
@@ -77,7 +77,7 @@ def _moment(text: str) -> float:
     if "-" in text:
         with suppress(ValueError, OverflowError):
             return max(0, datetime.fromisoformat(text.strip().upper()).timestamp())
-    from fuse_daemon.config.fields import parse_duration  # It brings pydantic, which is slow.
+    from fuse_daemon.core.config.fields import parse_duration  # It brings pydantic, which is slow.
 
     days = text.lower().removesuffix("d")
     with suppress(ValueError):
@@ -175,8 +175,8 @@ def _verify_file(path: Path, required_key: str | None) -> str:
 
 
 async def _replay(options: Namespace) -> None:
-    from fuse_daemon.audit.replay import Replay, policy_verdict
-    from fuse_daemon.commands.console import warn
+    from fuse_daemon.app.commands.console import warn
+    from fuse_daemon.services.audit.replay import Replay, policy_verdict
 
     replay = Replay(Path(fuse_home()), options.config.absolute(), os.environ)
     warn(replay.loaded.warnings)

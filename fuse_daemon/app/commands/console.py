@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from fuse_daemon.config.load import LoadedConfig, load_config
+from fuse_daemon.core.config.load import LoadedConfig, load_config
 from fuse_proto.local import fuse_home
 from fuse_proto.text import printable
 

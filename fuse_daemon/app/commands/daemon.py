@@ -9,14 +9,14 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.bindings import unix
-from fuse_daemon.commands.arguments import Parser
-from fuse_daemon.config.load import load_config
-from fuse_daemon.config.schema import Config
-from fuse_daemon.errors import FuseError
-from fuse_daemon.process import prepare_process
-from fuse_daemon.server import open_server
-from fuse_daemon.systemd import activation, units
+from fuse_daemon.api import unix
+from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.process import prepare_process
+from fuse_daemon.app.server import open_server
+from fuse_daemon.app.systemd import activation, units
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.errors import FuseError
 from fuse_proto import __version__
 from fuse_proto.local import fuse_home, socket_path
 from fuse_sandbox.live import try_out

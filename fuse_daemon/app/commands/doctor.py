@@ -7,18 +7,18 @@ from pathlib import Path
 import anyio
 from msgspec.structs import asdict
 
-from fuse_daemon.commands.arguments import Parser
-from fuse_daemon.config.document import ConfigError
-from fuse_daemon.config.load import load_config
-from fuse_daemon.doctor.check import Check
-from fuse_daemon.doctor.protections import check_protections
-from fuse_daemon.doctor.setup import (
+from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.doctor.check import Check
+from fuse_daemon.app.doctor.protections import check_protections
+from fuse_daemon.app.doctor.setup import (
     check_config,
     check_daemon,
     check_model,
     check_skills,
     check_store,
 )
+from fuse_daemon.core.config.document import ConfigError
+from fuse_daemon.core.config.load import load_config
 from fuse_proto.local import fuse_home
 from fuse_proto.text import printable
 

@@ -4,10 +4,10 @@ import json
 import os
 from pathlib import Path
 
-from fuse_daemon.commands.arguments import Parser
-from fuse_daemon.config.load import load_config
-from fuse_daemon.errors import BadRequest
-from fuse_daemon.identity.keys import key_set
+from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.services.identity.keys import key_set
 from fuse_proto.local import fuse_home
 
 

@@ -5,15 +5,15 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from fuse_daemon.commands.arguments import Parser
-from fuse_daemon.config.edit import set_keys
-from fuse_daemon.config.load import LoadedConfig, load_config
-from fuse_daemon.config.sections.models import Gateway
-from fuse_daemon.errors import BadRequest
-from fuse_daemon.models.setup import choices
-from fuse_daemon.models.setup.choices import Choice, Settings
-from fuse_daemon.models.setup.dialog import choose_model, confirm, tell
-from fuse_daemon.models.setup.registries import registry_hosts
+from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.init import choices
+from fuse_daemon.app.init.choices import Choice, Settings
+from fuse_daemon.app.init.dialog import choose_model, confirm, tell
+from fuse_daemon.app.init.registries import registry_hosts
+from fuse_daemon.core.config.edit import set_keys
+from fuse_daemon.core.config.load import LoadedConfig, load_config
+from fuse_daemon.core.config.sections.models import Gateway
+from fuse_daemon.core.errors import BadRequest
 from fuse_proto.local import fuse_home
 
 

@@ -8,14 +8,14 @@ from pathlib import Path
 import anyio
 from pydantic import ValidationError
 
-from fuse_daemon.bindings.net.server import callers_for
-from fuse_daemon.commands.arguments import Parser
-from fuse_daemon.commands.console import load_and_warn
-from fuse_daemon.config.schema import Config
-from fuse_daemon.config.sections.loop_server import LoopServer
-from fuse_daemon.process import prepare_process
-from fuse_daemon.runtime.host import Host
-from fuse_daemon.server import open_server
+from fuse_daemon.api.net.server import callers_for
+from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.console import load_and_warn
+from fuse_daemon.app.process import prepare_process
+from fuse_daemon.app.server import open_server
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.config.sections.loop_server import LoopServer
+from fuse_daemon.engine.hosting.host import Host
 
 log = logging.getLogger("fuse")
 DEFAULT_ADDR = "127.0.0.1:8787"

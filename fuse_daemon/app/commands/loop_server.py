@@ -5,19 +5,19 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.bindings.jsonrpc import Peer
-from fuse_daemon.bindings.loop_methods import LoopMethods
-from fuse_daemon.bindings.stdio import StandardInput, StandardOutput
-from fuse_daemon.commands.arguments import Parser
-from fuse_daemon.commands.console import load_and_warn, warn
-from fuse_daemon.commands.signals import cancel_on_sigterm
-from fuse_daemon.config.schema import Config
-from fuse_daemon.gate.answers import Answers
-from fuse_daemon.mcp.faults import mcp_warnings
-from fuse_daemon.principal import LOCAL_USER
-from fuse_daemon.process import prepare_process
-from fuse_daemon.runtime.blueprint import Launch
-from fuse_daemon.service import open_service
+from fuse_daemon.api.jsonrpc import Peer
+from fuse_daemon.api.loop_methods import LoopMethods
+from fuse_daemon.api.stdio import StandardInput, StandardOutput
+from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.console import load_and_warn, warn
+from fuse_daemon.app.commands.signals import cancel_on_sigterm
+from fuse_daemon.app.process import prepare_process
+from fuse_daemon.app.service import open_service
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.features.mcp.faults import mcp_warnings
 
 
 def main(argv: list[str]) -> int:

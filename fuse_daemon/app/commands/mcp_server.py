@@ -6,17 +6,17 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.commands.arguments import Parser
-from fuse_daemon.commands.console import warn
-from fuse_daemon.commands.signals import cancel_on_sigterm
-from fuse_daemon.config.layers import changed
-from fuse_daemon.config.load import load_config
-from fuse_daemon.config.schema import Config
-from fuse_daemon.gate.answers import Answers
-from fuse_daemon.principal import LOCAL_USER
-from fuse_daemon.process import prepare_process
-from fuse_daemon.runtime.blueprint import Launch
-from fuse_daemon.service import open_service
+from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.console import warn
+from fuse_daemon.app.commands.signals import cancel_on_sigterm
+from fuse_daemon.app.process import prepare_process
+from fuse_daemon.app.service import open_service
+from fuse_daemon.core.config.layers import changed
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.hosting.interfaces import Launch
 from fuse_proto.local import fuse_home
 
 
@@ -30,7 +30,7 @@ def main(argv: list[str]) -> int:
 
 
 async def _serve(home: Path, config: Config) -> None:
-    from fuse_daemon.mcp.serving import serve_tools
+    from fuse_daemon.api.mcp_server import serve_tools
 
     launch = Launch(
         LOCAL_USER, "mcp-server", Path.cwd(), dict(os.environ), Answers.UNATTENDED, interactive=True

@@ -10,25 +10,25 @@ from typing import TYPE_CHECKING
 import anyio
 from msgspec.structs import replace
 
-from fuse_daemon.commands.arguments import Parser, add_verb
-from fuse_daemon.commands.console import load_and_warn, tell, warn
-from fuse_daemon.config.credentials import known_secrets
-from fuse_daemon.config.edit import add_mcp_server, remove_mcp_server
-from fuse_daemon.config.load import home_of
-from fuse_daemon.config.sections.mcp import McpServer
-from fuse_daemon.errors import NotFound
-from fuse_daemon.mcp.entries import entry_from
-from fuse_daemon.mcp.faults import fault, key_warnings
-from fuse_daemon.mcp.log import read_log
-from fuse_daemon.mcp.owner import Owner, server_folder
-from fuse_daemon.mcp.pins import forget_pins
-from fuse_daemon.principal import LOCAL_USER
-from fuse_daemon.scratch import remove_tree
+from fuse_daemon.app.commands.arguments import Parser, add_verb
+from fuse_daemon.app.commands.console import load_and_warn, tell, warn
+from fuse_daemon.core.config.credentials import known_secrets
+from fuse_daemon.core.config.edit import add_mcp_server, remove_mcp_server
+from fuse_daemon.core.config.load import home_of
+from fuse_daemon.core.config.sections.mcp import McpServer
+from fuse_daemon.core.errors import NotFound
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.engine.scratch import remove_tree
+from fuse_daemon.features.mcp.entries import entry_from
+from fuse_daemon.features.mcp.faults import fault, key_warnings
+from fuse_daemon.features.mcp.log import read_log
+from fuse_daemon.features.mcp.owner import Owner, server_folder
+from fuse_daemon.features.mcp.pins import forget_pins
 from fuse_proto.local import fuse_home
 from fuse_proto.text import one_line
 
 if TYPE_CHECKING:
-    from fuse_daemon.mcp.server import Server
+    from fuse_daemon.features.mcp.server import Server
 
 
 def main(argv: list[str]) -> int:
@@ -100,7 +100,7 @@ def _tools(flags: Namespace) -> int:
     owner = _owner()
     servers = _inspect(_entries(owner, flags.name), owner)
     for server in servers:
-        from fuse_daemon.mcp.tools import tools_of
+        from fuse_daemon.features.mcp.tools import tools_of
 
         for tool in tools_of(server):
             known = server.pins.knows(tool.spec.name.partition("/")[2])
@@ -127,7 +127,7 @@ def _logs(flags: Namespace) -> int:
 
 
 def _login(flags: Namespace) -> int:
-    from fuse_daemon.mcp.inspection import log_in
+    from fuse_daemon.features.mcp.inspection import log_in
 
     owner = _owner()
     server = anyio.run(log_in, _entries(owner, flags.name)[0], owner)
@@ -173,7 +173,7 @@ def _entries(owner: Owner, name: str | None) -> Sequence[McpServer]:
 def _inspect(entries: Sequence[McpServer], owner: Owner) -> "list[Server]":
     if not entries:
         return []
-    from fuse_daemon.mcp.inspection import inspect
+    from fuse_daemon.features.mcp.inspection import inspect
 
     return anyio.run(inspect, entries, owner)
 

@@ -1,7 +1,7 @@
 """`fuse models`: the aliases, and which is the default."""
 
-from fuse_daemon.commands.arguments import Parser
-from fuse_daemon.commands.console import load_and_warn
+from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.console import load_and_warn
 from fuse_proto.text import one_line
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fuse_daemon.commands.arguments import Parser
-from fuse_daemon.commands.console import warn
-from fuse_daemon.config.load import home_of, load_config
+from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.console import warn
+from fuse_daemon.core.config.load import home_of, load_config
 from fuse_policy.judge import judge
 from fuse_policy.types import Call, Decision, Mode, Place, Segment, Settings
 from fuse_proto.local import fuse_home

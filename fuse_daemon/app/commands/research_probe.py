@@ -8,20 +8,20 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.commands.arguments import Parser
-from fuse_daemon.commands.console import tell, warn
-from fuse_daemon.config.fields import parse_duration
-from fuse_daemon.config.load import load_config
-from fuse_daemon.config.schema import Config
-from fuse_daemon.gate.answers import Answers
-from fuse_daemon.principal import LOCAL_USER
-from fuse_daemon.process import prepare_process
-from fuse_daemon.research.citations import SKILL
-from fuse_daemon.research.digest import Digest
-from fuse_daemon.runtime.blueprint import Launch
-from fuse_daemon.runtime.loops import Loops
-from fuse_daemon.service import open_service
-from fuse_daemon.store.base import LoopRecord
+from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.console import tell, warn
+from fuse_daemon.app.process import prepare_process
+from fuse_daemon.app.service import open_service
+from fuse_daemon.core.config.fields import parse_duration
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.hosting.loops import Loops
+from fuse_daemon.features.research.citations import SKILL
+from fuse_daemon.features.research.digest import Digest
+from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto.local import fuse_home
 from fuse_proto.text import one_line
 

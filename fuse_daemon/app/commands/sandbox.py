@@ -8,11 +8,11 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.commands.arguments import Parser
-from fuse_daemon.commands.console import load_and_warn, tell
-from fuse_daemon.config.load import home_of
-from fuse_daemon.errors import FuseError
-from fuse_daemon.workspace.standalone import open_workspace
+from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.console import load_and_warn, tell
+from fuse_daemon.core.config.load import home_of
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.features.workspace.standalone import open_workspace
 from fuse_proto.text import printable
 
 

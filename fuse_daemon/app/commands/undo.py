@@ -6,13 +6,13 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.checkpoints.keeper import Keeper
-from fuse_daemon.commands.arguments import Parser
-from fuse_daemon.config.load import load_config
-from fuse_daemon.errors import FuseError, NotFound
-from fuse_daemon.events import Json
-from fuse_daemon.principal import LOCAL_USER
-from fuse_daemon.store.open import open_store
+from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.errors import FuseError, NotFound
+from fuse_daemon.core.events import Json
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.features.checkpoints.manager import Keeper
+from fuse_daemon.services.storage import open_store
 from fuse_proto.local import fuse_home
 from fuse_proto.text import one_line
 

@@ -20,8 +20,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fuse_daemon.events import Json
-from fuse_daemon.identity.keys import tenant_key
+from fuse_daemon.core.events import Json
+from fuse_daemon.services.identity.keys import tenant_key
 
 # From a token to the key and algorithm that must have signed it.
 Keys = Callable[[str], tuple[Any, str]]
@@ -145,7 +145,3 @@ def main() -> None:
         parser.error("pass --jwks, or set RENTALS_SIGNING_KEY")
     keys = public_keys(options.jwks) if options.jwks else shared_key(secret)
     uvicorn.run(Rentals(keys, options.audience).app(), port=options.port, access_log=False)
-
-
-if __name__ == "__main__":
-    main()

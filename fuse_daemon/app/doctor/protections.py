@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 
 import anyio
 
-from fuse_daemon.config.schema import Config
-from fuse_daemon.doctor.check import Check
-from fuse_daemon.errors import FuseError
-from fuse_daemon.workspace.equipment import Workspace
-from fuse_daemon.workspace.standalone import open_workspace
+from fuse_daemon.app.doctor.check import Check
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.features.workspace.extension import Workspace
+from fuse_daemon.features.workspace.standalone import open_workspace
 from fuse_proto.local import SocketAddress, socket_path
 from fuse_sandbox import cgroup
 from fuse_sandbox.process import system_program

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.config.credentials import known_secrets
-from fuse_daemon.config.load import LoadedConfig
-from fuse_daemon.doctor.check import Check
-from fuse_daemon.errors import FuseError
-from fuse_daemon.mcp.faults import mcp_warnings
-from fuse_daemon.models.base import Request, UserMessage
-from fuse_daemon.models.router import ModelRouter
-from fuse_daemon.skills.installed import installed_skills
-from fuse_daemon.store.open import open_store
+from fuse_daemon.app.doctor.check import Check
+from fuse_daemon.core.config.credentials import known_secrets
+from fuse_daemon.core.config.load import LoadedConfig
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.features.mcp.faults import mcp_warnings
+from fuse_daemon.features.skills.installed import installed_skills
+from fuse_daemon.services.models.base import Request, UserMessage
+from fuse_daemon.services.models.router import ModelRouter
+from fuse_daemon.services.storage import open_store
 from fuse_proto import __version__
 from fuse_proto.local import SocketAddress, socket_path
 

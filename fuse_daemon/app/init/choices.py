@@ -11,11 +11,11 @@ from typing import Any
 import anyio
 from msgspec import Struct
 
-from fuse_daemon.config.sections.models import Gateway, Models
-from fuse_daemon.errors import BadRequest
-from fuse_daemon.models.local import catalog
-from fuse_daemon.models.routes.connections import Connections
-from fuse_daemon.models.routes.gateway import GatewayRoute
+from fuse_daemon.core.config.sections.models import Gateway, Models
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.services.models.local import catalog
+from fuse_daemon.services.models.routes.connections import Connections
+from fuse_daemon.services.models.routes.gateway import GatewayRoute
 
 Settings = dict[tuple[str, ...], Any]
 
@@ -138,7 +138,7 @@ def ollama_url(environment: Mapping[str, str]) -> str:
 
 def local(model: str) -> Choice:
     """`model` is a name on the hub, a folder, or empty for the best that suits this machine."""
-    from fuse_daemon.models.local import hub
+    from fuse_daemon.services.models.local import hub
 
     if find_spec("mistralrs") is None:
         raise BadRequest(catalog.NO_ENGINE)

@@ -7,11 +7,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from fuse_daemon.config.schema import Config
-from fuse_daemon.config.sections.models import Gateway, Models
-from fuse_daemon.errors import BadRequest, FuseError
-from fuse_daemon.models.setup import choices
-from fuse_daemon.models.setup.choices import Choice
+from fuse_daemon.app.init import choices
+from fuse_daemon.app.init.choices import Choice
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.config.sections.models import Gateway, Models
+from fuse_daemon.core.errors import BadRequest, FuseError
 from fuse_proto.text import one_line
 
 _MAX_LISTED = 20

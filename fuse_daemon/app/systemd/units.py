@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fuse_daemon.errors import FuseError
+from fuse_daemon.core.errors import FuseError
 from fuse_proto.local import log_path, socket_path
 
 _KINDS = ("socket", "service")

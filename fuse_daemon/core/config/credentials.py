@@ -5,9 +5,9 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import SecretStr
 
-from fuse_daemon.config.schema import Config
-from fuse_daemon.config.sections.models import Gateway
-from fuse_daemon.secrets import Secrets, environment_secrets
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.config.sections.models import Gateway
+from fuse_daemon.core.secrets import Secrets, environment_secrets
 
 _PUBLIC_HEADERS = ("accept", "content-type", "user-agent", "referer", "origin", "host")
 

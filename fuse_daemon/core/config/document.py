@@ -16,7 +16,7 @@ from typing import Any
 import yaml
 from msgspec import Struct
 
-from fuse_daemon.errors import FuseError
+from fuse_daemon.core.errors import FuseError
 from fuse_proto.text import one_line
 
 KeyPath = tuple[str | int, ...]

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fuse_daemon.config import splice
-from fuse_daemon.config.document import ConfigError, KeyPath, parse, read_file
-from fuse_daemon.config.fields import expand_home
-from fuse_daemon.config.layers import identity
-from fuse_daemon.config.load import MAX_USER_BYTES, parse_user_file
-from fuse_daemon.config.validate import known_part, validate
-from fuse_daemon.errors import NotFound
+from fuse_daemon.core.config import splice
+from fuse_daemon.core.config.document import ConfigError, KeyPath, parse, read_file
+from fuse_daemon.core.config.fields import expand_home
+from fuse_daemon.core.config.layers import identity
+from fuse_daemon.core.config.load import MAX_USER_BYTES, parse_user_file
+from fuse_daemon.core.config.validate import known_part, validate
+from fuse_daemon.core.errors import NotFound
 from fuse_proto.text import one_line
 
 _BOM = "\ufeff"

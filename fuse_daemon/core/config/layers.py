@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fuse_daemon.config.fields import Section, expand_home
-from fuse_daemon.config.schema import Config, Project
-from fuse_daemon.config.sections.loop_server import AuthEntry
-from fuse_daemon.config.sections.sandbox import Sandbox
+from fuse_daemon.core.config.fields import Section, expand_home
+from fuse_daemon.core.config.schema import Config, Project
+from fuse_daemon.core.config.sections.loop_server import AuthEntry
+from fuse_daemon.core.config.sections.sandbox import Sandbox
 
 S = TypeVar("S", bound=Section)
 

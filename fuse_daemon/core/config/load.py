@@ -12,14 +12,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pydantic import ValidationError
 
-from fuse_daemon.config import local_file
-from fuse_daemon.config.document import ConfigError, Document, KeyPath, parse, read_file
-from fuse_daemon.config.layers import changed, matching_projects, overlay, without_operator_grants
-from fuse_daemon.config.schema import Config
-from fuse_daemon.config.sections.loop_server import AuthEntry
-from fuse_daemon.config.sections.models import Gateway
-from fuse_daemon.config.validate import known_part, validate
-from fuse_daemon.errors import BadRequest
+from fuse_daemon.core.config import local_file
+from fuse_daemon.core.config.document import ConfigError, Document, KeyPath, parse, read_file
+from fuse_daemon.core.config.layers import (
+    changed,
+    matching_projects,
+    overlay,
+    without_operator_grants,
+)
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.config.sections.loop_server import AuthEntry
+from fuse_daemon.core.config.sections.models import Gateway
+from fuse_daemon.core.config.validate import known_part, validate
+from fuse_daemon.core.errors import BadRequest
 from fuse_policy.types import BUILT_IN, Pattern, Settings
 from fuse_proto.text import one_line
 

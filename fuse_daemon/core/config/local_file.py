@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
-from fuse_daemon.config.document import Document, key_name
-from fuse_daemon.config.layers import changed, overlay
-from fuse_daemon.config.schema import HEADLESS_MAX_TURNS, Config
-from fuse_daemon.config.sections.models import Models
-from fuse_daemon.config.validate import NO_DOTS, validate
+from fuse_daemon.core.config.document import Document, key_name
+from fuse_daemon.core.config.layers import changed, overlay
+from fuse_daemon.core.config.schema import HEADLESS_MAX_TURNS, Config
+from fuse_daemon.core.config.sections.models import Models
+from fuse_daemon.core.config.validate import NO_DOTS, validate
 
 NAME = ".fuse.local.yml"
 MAX_BYTES = 64 << 10

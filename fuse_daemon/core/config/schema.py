@@ -2,14 +2,14 @@
 
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationInfo, field_validator
 
-from fuse_daemon.config.fields import AbsolutePath, Duration, ProjectKey, Section
-from fuse_daemon.config.sections.loop_server import LoopServer
-from fuse_daemon.config.sections.mcp import McpServer, ToolIdentity
-from fuse_daemon.config.sections.models import Gateway, Models
-from fuse_daemon.config.sections.observability import Observability
-from fuse_daemon.config.sections.permissions import Permissions
-from fuse_daemon.config.sections.research import Research
-from fuse_daemon.config.sections.sandbox import Sandbox
+from fuse_daemon.core.config.fields import AbsolutePath, Duration, ProjectKey, Section
+from fuse_daemon.core.config.sections.loop_server import LoopServer
+from fuse_daemon.core.config.sections.mcp import McpServer, ToolIdentity
+from fuse_daemon.core.config.sections.models import Gateway, Models
+from fuse_daemon.core.config.sections.observability import Observability
+from fuse_daemon.core.config.sections.permissions import Permissions
+from fuse_daemon.core.config.sections.research import Research
+from fuse_daemon.core.config.sections.sandbox import Sandbox
 
 HEADLESS_MAX_TURNS = 100
 

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 from yaml import CollectionNode, MappingNode, Node, SequenceNode
 
-from fuse_daemon.config.document import KeyPath
+from fuse_daemon.core.config.document import KeyPath
 
 _PLAIN = re.compile(r"(?!null$)[A-Za-z/][\w./-]*", re.ASCII | re.IGNORECASE)
 

@@ -8,10 +8,10 @@ from typing import Any, get_args, get_origin
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from fuse_daemon.config.document import Document, KeyPath, key_name
-from fuse_daemon.config.fields import Section, ToolPattern
-from fuse_daemon.config.schema import Config
-from fuse_daemon.config.sections.models import ModelAlias, Models
+from fuse_daemon.core.config.document import Document, KeyPath, key_name
+from fuse_daemon.core.config.fields import Section, ToolPattern
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.config.sections.models import ModelAlias, Models
 from fuse_policy.patterns import validate_pattern
 
 MAX_WARNINGS = 20

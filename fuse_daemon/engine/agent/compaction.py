@@ -6,10 +6,10 @@ call and its result, and the summary is made in pieces that fit, so it cannot ov
 
 from collections.abc import Mapping, Sequence
 
-from fuse_daemon.agent.history import History, as_text, clip, estimate_tokens, message_tokens
-from fuse_daemon.agent.prompt import prompt
-from fuse_daemon.events import Json
-from fuse_daemon.models.base import (
+from fuse_daemon.core.events import Json
+from fuse_daemon.engine.agent.history import History, as_text, clip, estimate_tokens, message_tokens
+from fuse_daemon.engine.agent.prompt import prompt
+from fuse_daemon.services.models.base import (
     AssistantMessage,
     ContextOverflow,
     Message,

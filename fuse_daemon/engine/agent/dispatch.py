@@ -9,10 +9,10 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fuse_daemon.errors import explain
-from fuse_daemon.events import Draft, Emit, Json, Node
-from fuse_daemon.models.base import ToolCall
-from fuse_daemon.tools.base import BadArguments, CallContext, Objection, Ruling, Tool, ToolResult
+from fuse_daemon.core.errors import explain
+from fuse_daemon.core.events import Draft, Emit, Json, Node
+from fuse_daemon.engine.tool import BadArguments, CallContext, Objection, Ruling, Tool, ToolResult
+from fuse_daemon.services.models.base import ToolCall
 
 # (node id, tool call id or "") to the trace context of what that step sends out.
 TraceHeaders = Callable[[str, str], Mapping[str, str]]

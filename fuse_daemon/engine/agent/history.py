@@ -5,8 +5,14 @@ Invariant: `messages` never holds a reply without all of its results.
 
 import json
 
-from fuse_daemon.events import Event, Json
-from fuse_daemon.models.base import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
+from fuse_daemon.core.events import Event, Json
+from fuse_daemon.services.models.base import (
+    AssistantMessage,
+    Message,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
 
 # Low on purpose: code and non-Latin text take more tokens than English prose.
 BYTES_PER_TOKEN = 3

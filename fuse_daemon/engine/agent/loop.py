@@ -8,16 +8,23 @@ from typing import Protocol
 import anyio
 from msgspec import Struct
 
-from fuse_daemon.agent.compaction import compact
-from fuse_daemon.agent.dispatch import Dispatcher
-from fuse_daemon.agent.history import History, estimate_tokens, reply_payload
-from fuse_daemon.agent.prompt import system_prompt
-from fuse_daemon.agent.streaming import Streamer
-from fuse_daemon.errors import LimitReached, first_leaf
-from fuse_daemon.events import Draft, Json, Node
-from fuse_daemon.models.base import ContextOverflow, Model, Reply, Request, ToolCall, ToolSpec
-from fuse_daemon.secrets import Secrets
-from fuse_daemon.tools.base import Tool
+from fuse_daemon.core.errors import LimitReached, first_leaf
+from fuse_daemon.core.events import Draft, Json, Node
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.agent.compaction import compact
+from fuse_daemon.engine.agent.dispatch import Dispatcher
+from fuse_daemon.engine.agent.history import History, estimate_tokens, reply_payload
+from fuse_daemon.engine.agent.prompt import system_prompt
+from fuse_daemon.engine.agent.streaming import Streamer
+from fuse_daemon.engine.tool import Tool
+from fuse_daemon.services.models.base import (
+    ContextOverflow,
+    Model,
+    Reply,
+    Request,
+    ToolCall,
+    ToolSpec,
+)
 
 _REPEATS = 3
 _COMPACT_AT = 0.9

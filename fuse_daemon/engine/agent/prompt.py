@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from fuse_daemon.models.base import ModelInfo
+from fuse_daemon.services.models.base import ModelInfo
 
 
 @cache

@@ -2,8 +2,8 @@
 
 import anyio
 
-from fuse_daemon.events import Draft, Emit, Node
-from fuse_daemon.secrets import Secrets
+from fuse_daemon.core.events import Draft, Emit, Node
+from fuse_daemon.core.secrets import Secrets
 
 _INTERVAL = 0.04
 

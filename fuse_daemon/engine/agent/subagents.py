@@ -6,14 +6,14 @@ from contextlib import asynccontextmanager
 import anyio
 from pydantic import BaseModel, Field
 
-from fuse_daemon.agent.history import History
-from fuse_daemon.agent.loop import Agent
-from fuse_daemon.agent.prompt import prompt
-from fuse_daemon.equipment import Equipment
-from fuse_daemon.errors import FuseError, LimitReached, explain, outcome_of
-from fuse_daemon.events import ROOT, Draft, Event, Json, Node
-from fuse_daemon.models.base import Model
-from fuse_daemon.tools.base import BadArguments, BuiltinTool, CallContext, Tool, ToolResult
+from fuse_daemon.core.errors import FuseError, LimitReached, explain, outcome_of
+from fuse_daemon.core.events import ROOT, Draft, Event, Json, Node
+from fuse_daemon.engine.agent.history import History
+from fuse_daemon.engine.agent.loop import Agent
+from fuse_daemon.engine.agent.prompt import prompt
+from fuse_daemon.engine.extension import Equipment
+from fuse_daemon.engine.tool import BadArguments, BuiltinTool, CallContext, Tool, ToolResult
+from fuse_daemon.services.models.base import Model
 
 MAX_DEPTH = 5
 _CHILD_TURNS = 100

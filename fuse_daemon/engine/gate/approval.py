@@ -6,10 +6,10 @@ from contextlib import suppress
 import anyio
 from msgspec import Struct
 
-from fuse_daemon.errors import FuseError
-from fuse_daemon.events import Draft, Json
-from fuse_daemon.gate.asks import Answer, Asks, new_ask_id
-from fuse_daemon.gate.recorder import Case, Recorder
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.events import Draft, Json
+from fuse_daemon.engine.gate.asks import Answer, Asks, new_ask_id
+from fuse_daemon.engine.gate.recorder import Case, Recorder
 from fuse_policy.types import BUILT_IN, Decision, Layer, Verdict
 
 # Takes the tool and the patterns, and returns the file that they went into.

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import anyio
 from msgspec import Struct, field
 
-from fuse_daemon.errors import BadRequest, NotFound
+from fuse_daemon.core.errors import BadRequest, NotFound
 
 
 class Answer(Struct, frozen=True):

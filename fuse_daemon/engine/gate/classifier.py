@@ -9,11 +9,11 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fuse_daemon.agent.history import clip
-from fuse_daemon.agent.prompt import prompt
-from fuse_daemon.errors import FuseError
-from fuse_daemon.events import Json
-from fuse_daemon.models.base import Model, Request, UserMessage
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.events import Json
+from fuse_daemon.engine.agent.history import clip
+from fuse_daemon.engine.agent.prompt import prompt
+from fuse_daemon.services.models.base import Model, Request, UserMessage
 from fuse_policy.types import Call, Place, Verdict
 
 TIMEOUT_SECONDS = 15.0

@@ -11,13 +11,13 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fuse_daemon.errors import BadRequest, FuseError, NotFound
-from fuse_daemon.events import Json
-from fuse_daemon.gate.answers import Answers, stand_in
-from fuse_daemon.gate.approval import Approvals, Settled
-from fuse_daemon.gate.classifier import Classifier
-from fuse_daemon.gate.recorder import Case, Recorder
-from fuse_daemon.tools.base import CallContext, Objection, Ruling
+from fuse_daemon.core.errors import BadRequest, FuseError, NotFound
+from fuse_daemon.core.events import Json
+from fuse_daemon.engine.gate.approval import Approvals, Settled
+from fuse_daemon.engine.gate.approval_mode import Answers, stand_in
+from fuse_daemon.engine.gate.classifier import Classifier
+from fuse_daemon.engine.gate.recorder import Case, Recorder
+from fuse_daemon.engine.tool import CallContext, Objection, Ruling
 from fuse_policy.judge import judge
 from fuse_policy.types import Call, Concern, Decision, Layer, Mode, Settings, Verdict
 

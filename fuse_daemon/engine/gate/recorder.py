@@ -3,12 +3,12 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from fuse_daemon.audit.base import AuditLog, DecisionEntry, call_text
-from fuse_daemon.events import Draft, Emit, Json
-from fuse_daemon.principal import Principal
-from fuse_daemon.secrets import Secrets
-from fuse_daemon.store.base import Lease
-from fuse_daemon.tools.base import CallContext
+from fuse_daemon.core.events import Draft, Emit, Json
+from fuse_daemon.core.principal import Principal
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.tool import CallContext
+from fuse_daemon.services.audit.base import AuditLog, DecisionEntry, call_text
+from fuse_daemon.services.store.base import Lease
 from fuse_policy.types import Call, Decision, Mode, Place
 
 

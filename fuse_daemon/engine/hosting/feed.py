@@ -7,8 +7,8 @@ from itertools import islice
 
 import anyio
 
-from fuse_daemon.events import ENDS, Event
-from fuse_daemon.store.base import Store
+from fuse_daemon.core.events import ENDS, Event
+from fuse_daemon.services.store.base import Store
 
 _RECENT = 64
 _PAGE = 256

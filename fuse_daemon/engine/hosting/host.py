@@ -9,13 +9,20 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 from msgspec.structs import replace
 
-from fuse_daemon.errors import FuseError, LimitReached, NotFound, Unavailable, explain, first_leaf
-from fuse_daemon.runtime.blueprint import Blueprint, Composer, Launch
-from fuse_daemon.runtime.feed import Feeds
-from fuse_daemon.runtime.hosted import INPUT, HostedLoop, Timing
-from fuse_daemon.runtime.journal import Journal
-from fuse_daemon.runtime.tap import Tap
-from fuse_daemon.store.base import Lease, LeaseLost, LoopRecord, Store
+from fuse_daemon.core.errors import (
+    FuseError,
+    LimitReached,
+    NotFound,
+    Unavailable,
+    explain,
+    first_leaf,
+)
+from fuse_daemon.engine.hosting.feed import Feeds
+from fuse_daemon.engine.hosting.hosted import INPUT, HostedLoop, Timing
+from fuse_daemon.engine.hosting.interfaces import Blueprint, Composer, Launch
+from fuse_daemon.engine.hosting.journal import Journal
+from fuse_daemon.engine.telemetry_hooks import Tap
+from fuse_daemon.services.store.base import Lease, LeaseLost, LoopRecord, Store
 from fuse_policy.types import Mode
 
 log = logging.getLogger("fuse")

@@ -9,13 +9,13 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fuse_daemon.errors import BadRequest, FuseError, explain, outcome_of
-from fuse_daemon.events import ROOT, Draft, Event, Json
-from fuse_daemon.gate.asks import Answer
-from fuse_daemon.runtime.blueprint import Assembly, Blueprint
-from fuse_daemon.runtime.journal import Journal
-from fuse_daemon.runtime.request import Requests
-from fuse_daemon.store.base import LoopRecord, Mail, Status, Store
+from fuse_daemon.core.errors import BadRequest, FuseError, explain, outcome_of
+from fuse_daemon.core.events import ROOT, Draft, Event, Json
+from fuse_daemon.engine.gate.asks import Answer
+from fuse_daemon.engine.hosting.interfaces import Assembly, Blueprint
+from fuse_daemon.engine.hosting.journal import Journal
+from fuse_daemon.engine.hosting.request import Requests
+from fuse_daemon.services.store.base import LoopRecord, Mail, Status, Store
 from fuse_policy.types import Mode
 
 log = logging.getLogger("fuse")

@@ -7,14 +7,14 @@ from typing import Protocol
 from anyio.abc import TaskGroup
 from msgspec import Struct
 
-from fuse_daemon.agent.loop import Agent
-from fuse_daemon.equipment import Equipment
-from fuse_daemon.gate.answers import Answers
-from fuse_daemon.gate.gate import LoopGate
-from fuse_daemon.models.base import Model
-from fuse_daemon.principal import Principal
-from fuse_daemon.runtime.journal import Journal
-from fuse_daemon.secrets import Secrets
+from fuse_daemon.core.principal import Principal
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.agent.loop import Agent
+from fuse_daemon.engine.extension import Equipment
+from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.gate.gate import LoopGate
+from fuse_daemon.engine.hosting.journal import Journal
+from fuse_daemon.services.models.base import Model
 from fuse_policy.types import Mode
 
 

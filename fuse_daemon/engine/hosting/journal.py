@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator, Callable, Sequence
 import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from fuse_daemon.events import Draft, Event
-from fuse_daemon.runtime.feed import Feeds
-from fuse_daemon.runtime.state import LoopState
-from fuse_daemon.runtime.tap import Tap
-from fuse_daemon.secrets import Secrets
-from fuse_daemon.store.base import Lease, Status, Store
+from fuse_daemon.core.events import Draft, Event
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.hosting.feed import Feeds
+from fuse_daemon.engine.hosting.state import LoopState
+from fuse_daemon.engine.telemetry_hooks import Tap
+from fuse_daemon.services.store.base import Lease, Status, Store
 
 _PAGE = 512
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import anyio
 
-from fuse_daemon.errors import (
+from fuse_daemon.core.errors import (
     BadRequest,
     Forbidden,
     FuseError,
@@ -15,17 +15,17 @@ from fuse_daemon.errors import (
     OutOfRange,
     Unavailable,
 )
-from fuse_daemon.events import Draft, Event, Json
-from fuse_daemon.principal import Principal
-from fuse_daemon.runtime.blueprint import Launch
-from fuse_daemon.runtime.host import Host
-from fuse_daemon.runtime.hosted import INPUT, HostedLoop, title_of
-from fuse_daemon.runtime.journal import Journal, read_log
-from fuse_daemon.runtime.observer import follow
-from fuse_daemon.runtime.state import LoopState
-from fuse_daemon.runtime.tap import Tap
-from fuse_daemon.secrets import Secrets
-from fuse_daemon.store.base import LoopRecord, Status
+from fuse_daemon.core.events import Draft, Event, Json
+from fuse_daemon.core.principal import Principal
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.hosting.host import Host
+from fuse_daemon.engine.hosting.hosted import INPUT, HostedLoop, title_of
+from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.hosting.journal import Journal, read_log
+from fuse_daemon.engine.hosting.observer import follow
+from fuse_daemon.engine.hosting.state import LoopState
+from fuse_daemon.engine.telemetry_hooks import Tap
+from fuse_daemon.services.store.base import LoopRecord, Status
 
 MAX_INPUT_CHARACTERS = 4 << 20
 MAX_QUEUED_INPUTS = 100

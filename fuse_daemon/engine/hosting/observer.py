@@ -4,11 +4,11 @@ from collections.abc import AsyncGenerator, Sequence
 
 import anyio
 
-from fuse_daemon.errors import Unavailable
-from fuse_daemon.events import Event
-from fuse_daemon.runtime.blueprint import Launch
-from fuse_daemon.runtime.host import Host
-from fuse_daemon.store.base import LoopRecord
+from fuse_daemon.core.errors import Unavailable
+from fuse_daemon.core.events import Event
+from fuse_daemon.engine.hosting.host import Host
+from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.services.store.base import LoopRecord
 
 KEEPALIVE_SECONDS = 20.0
 

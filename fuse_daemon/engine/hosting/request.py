@@ -7,13 +7,13 @@ from contextlib import asynccontextmanager
 import anyio
 from msgspec import Struct
 
-from fuse_daemon.errors import LimitReached
-from fuse_daemon.events import ROOT, Draft, Json
-from fuse_daemon.models.base import ModelError, ToolCall
-from fuse_daemon.runtime.blueprint import Assembly
-from fuse_daemon.runtime.journal import Journal
-from fuse_daemon.store.base import Mail
-from fuse_daemon.tools.base import ToolResult
+from fuse_daemon.core.errors import LimitReached
+from fuse_daemon.core.events import ROOT, Draft, Json
+from fuse_daemon.engine.hosting.interfaces import Assembly
+from fuse_daemon.engine.hosting.journal import Journal
+from fuse_daemon.engine.tool import ToolResult
+from fuse_daemon.services.models.base import ModelError, ToolCall
+from fuse_daemon.services.store.base import Mail
 
 
 class Requests(Struct):

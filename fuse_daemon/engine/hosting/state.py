@@ -4,8 +4,8 @@ from collections.abc import Container
 
 from msgspec import Struct, field
 
-from fuse_daemon.events import Draft, Event, Json, Node
-from fuse_daemon.tools.base import ToolResult
+from fuse_daemon.core.events import Draft, Event, Json, Node
+from fuse_daemon.engine.tool import ToolResult
 
 _MAY_HAVE_RUN = "This call was interrupted, may have run in whole or in part: check before a retry."
 _NOT_RUN = "This call was interrupted before it ran."

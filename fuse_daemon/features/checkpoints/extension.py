@@ -6,11 +6,11 @@ from contextlib import suppress
 import anyio
 from msgspec import Struct, field
 
-from fuse_daemon.checkpoints.keeper import Keeper, expire
-from fuse_daemon.context import LoopContext
-from fuse_daemon.equipment import Equipment, Operation
-from fuse_daemon.errors import BadRequest, FuseError
-from fuse_daemon.events import Draft, Json
+from fuse_daemon.core.errors import BadRequest, FuseError
+from fuse_daemon.core.events import Draft, Json
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.extension import Equipment, Operation
+from fuse_daemon.features.checkpoints.manager import Keeper, expire
 
 _NAMED_PATHS = 50
 

@@ -15,10 +15,10 @@ from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 from msgspec import Struct
 
-from fuse_daemon.checkpoints.inside import operations
-from fuse_daemon.config.schema import Config
-from fuse_daemon.errors import FuseError
-from fuse_daemon.events import Json
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.events import Json
+from fuse_daemon.features.checkpoints.inside import operations
 from fuse_sandbox.interpreter import PYTHON
 from fuse_sandbox.process import keep_start, open_process, system_program
 from fuse_sandbox.spec import Mount, SandboxError, Spec
@@ -30,7 +30,7 @@ _NOTES = "undone"
 _TIMEOUT_SECONDS = 120
 _MAX_ANSWER = 12 << 20
 _KEEP_SECONDS = 30 * 86400
-_PACKAGE = Path(__file__).resolve().parents[1]
+_PACKAGE = Path(__file__).resolve().parents[2]
 # Importing the helper here also caches its bytecode, which it cannot write from inside.
 _START = (
     f"import sys; sys.path.append({str(_PACKAGE.parent)!r}); "
@@ -155,9 +155,9 @@ def forget(fuse_home: Path, loop_id: str) -> None:
     """Drops a loop's checkpoints, and with a workspace's last loop its whole store."""
     for record in (fuse_home / _FOLDER).glob(f"*/loops/{loop_id}.json"):
         record.unlink()
-        (record.parents[1] / _NOTES / loop_id).unlink(missing_ok=True)
+        (record.parents[2] / _NOTES / loop_id).unlink(missing_ok=True)
         if not any(record.parent.iterdir()):
-            shutil.rmtree(record.parents[1], ignore_errors=True)
+            shutil.rmtree(record.parents[2], ignore_errors=True)
 
 
 def expire(fuse_home: Path) -> None:

@@ -13,8 +13,8 @@ from mcp import Client
 from mcp_types import Tool
 from msgspec import Struct, field
 
-from fuse_daemon.errors import LimitReached
-from fuse_daemon.events import Json
+from fuse_daemon.core.errors import LimitReached
+from fuse_daemon.core.events import Json
 
 MAX_TOOLS = 500
 _MAX_DEFINITION = 64 << 10

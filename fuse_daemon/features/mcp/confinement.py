@@ -4,14 +4,14 @@ import os
 import shutil
 from pathlib import Path
 
-from fuse_daemon.config.fields import expand_home
-from fuse_daemon.config.load import home_of
-from fuse_daemon.config.sections.mcp import McpServer
-from fuse_daemon.errors import BadRequest
-from fuse_daemon.mcp.link import Link
-from fuse_daemon.mcp.owner import Owner
-from fuse_daemon.mcp.program import code_mounts, hidden_paths, installed_at, script_advice
-from fuse_daemon.private_files import make_private
+from fuse_daemon.core.config.fields import expand_home
+from fuse_daemon.core.config.load import home_of
+from fuse_daemon.core.config.sections.mcp import McpServer
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.core.private_files import make_private
+from fuse_daemon.features.mcp.link import Link
+from fuse_daemon.features.mcp.owner import Owner
+from fuse_daemon.features.mcp.program import code_mounts, hidden_paths, installed_at, script_advice
 from fuse_policy.patterns import match_host
 from fuse_policy.types import Pattern
 from fuse_sandbox.plan import is_system, within

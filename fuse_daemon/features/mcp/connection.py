@@ -10,13 +10,13 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types import Implementation, ToolListChangedNotification
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from fuse_daemon.config.sections.mcp import McpServer
-from fuse_daemon.errors import first_leaf
-from fuse_daemon.mcp.credentials import Credentials
-from fuse_daemon.mcp.http import open_http
-from fuse_daemon.mcp.link import Link
-from fuse_daemon.mcp.owner import Owner
-from fuse_daemon.mcp.stdio import open_stdio
+from fuse_daemon.core.config.sections.mcp import McpServer
+from fuse_daemon.core.errors import first_leaf
+from fuse_daemon.features.mcp.credentials import Credentials
+from fuse_daemon.features.mcp.http import open_http
+from fuse_daemon.features.mcp.link import Link
+from fuse_daemon.features.mcp.owner import Owner
+from fuse_daemon.features.mcp.stdio import open_stdio
 from fuse_proto import __version__
 
 # The SDK logs what servers send, which may echo a token. One of its loggers is named `client`.

@@ -5,11 +5,11 @@ from typing import Any
 
 import anyio
 
-from fuse_daemon.config.sections.mcp import McpServer
-from fuse_daemon.errors import BadRequest
-from fuse_daemon.identity.keys import signing_key
-from fuse_daemon.identity.tokens import Minter, without_tokens
-from fuse_daemon.mcp.owner import Owner
+from fuse_daemon.core.config.sections.mcp import McpServer
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.features.mcp.owner import Owner
+from fuse_daemon.services.identity.keys import signing_key
+from fuse_daemon.services.identity.tokens import Minter, without_tokens
 
 
 class Credentials:

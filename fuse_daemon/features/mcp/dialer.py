@@ -7,8 +7,8 @@ import httpcore2  # noqa: F401  httpx2 would import it later, on the event loop.
 import httpx
 import httpx2
 
-from fuse_daemon.errors import BadRequest
-from fuse_daemon.models.routes.connections import Destination
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.services.models.routes.connections import Destination
 
 
 class Dialer(httpx2.AsyncBaseTransport):

@@ -6,13 +6,13 @@ from argparse import Namespace
 
 from pydantic import ValidationError
 
-from fuse_daemon.config.fields import expand_home
-from fuse_daemon.config.load import home_of
-from fuse_daemon.config.sections.mcp import McpServer
-from fuse_daemon.errors import BadRequest
-from fuse_daemon.events import Json
-from fuse_daemon.mcp.faults import fault
-from fuse_daemon.mcp.program import SCRIPTS
+from fuse_daemon.core.config.fields import expand_home
+from fuse_daemon.core.config.load import home_of
+from fuse_daemon.core.config.sections.mcp import McpServer
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.core.events import Json
+from fuse_daemon.features.mcp.faults import fault
+from fuse_daemon.features.mcp.program import SCRIPTS
 
 
 def entry_from(flags: Namespace) -> Json:

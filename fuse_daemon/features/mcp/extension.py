@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 import anyio
 from msgspec.structs import replace
 
-from fuse_daemon.context import LoopContext
-from fuse_daemon.equipment import Equipment, Operation
-from fuse_daemon.events import Json
-from fuse_daemon.mcp.faults import key_warnings
-from fuse_daemon.mcp.owner import Owner
-from fuse_daemon.tools.base import Tool
+from fuse_daemon.core.events import Json
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.extension import Equipment, Operation
+from fuse_daemon.engine.tool import Tool
+from fuse_daemon.features.mcp.faults import key_warnings
+from fuse_daemon.features.mcp.owner import Owner
 
 if TYPE_CHECKING:
-    from fuse_daemon.mcp.manager import Manager
+    from fuse_daemon.features.mcp.manager import Manager
 
 
 def attach(context: LoopContext) -> Equipment:
@@ -41,7 +41,7 @@ class _Attachment(Equipment):
             return
         if self._manager is None:
             module = await anyio.to_thread.run_sync(
-                importlib.import_module, "fuse_daemon.mcp.manager"
+                importlib.import_module, "fuse_daemon.features.mcp.manager"
             )
             # Another task may have come first.
             if self._manager is None:

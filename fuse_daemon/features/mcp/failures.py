@@ -11,10 +11,10 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types import PARSE_ERROR
 from pydantic import ValidationError
 
-from fuse_daemon.config.sections.mcp import McpServer
-from fuse_daemon.errors import FuseError, first_leaf
-from fuse_daemon.mcp.http import Rejected
-from fuse_daemon.mcp.link import Exchange
+from fuse_daemon.core.config.sections.mcp import McpServer
+from fuse_daemon.core.errors import FuseError, first_leaf
+from fuse_daemon.features.mcp.http import Rejected
+from fuse_daemon.features.mcp.link import Exchange
 from fuse_sandbox.spec import SandboxError
 
 Kind = Literal["unauthorized", "forbidden", "timeout", "disconnected", "unavailable", "error"]

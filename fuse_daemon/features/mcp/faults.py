@@ -2,8 +2,8 @@
 
 import re
 
-from fuse_daemon.config.schema import Config
-from fuse_daemon.config.sections.mcp import McpServer
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.config.sections.mcp import McpServer
 
 _SOUND_KEY_BYTES = 32
 

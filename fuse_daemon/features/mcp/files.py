@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
 
-from fuse_daemon.errors import Unavailable
-from fuse_daemon.events import Json
-from fuse_daemon.private_files import make_private, replace_whole
+from fuse_daemon.core.errors import Unavailable
+from fuse_daemon.core.events import Json
+from fuse_daemon.core.private_files import make_private, replace_whole
 
 _VERSION = 1
 

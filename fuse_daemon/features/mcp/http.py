@@ -10,11 +10,11 @@ from mcp.client.oauth import Challenge, OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from fuse_daemon.config.sections.mcp import McpServer
-from fuse_daemon.mcp.credentials import Credentials
-from fuse_daemon.mcp.dialer import Dialer
-from fuse_daemon.mcp.link import EXCHANGE, MAX_MESSAGE, TOO_LARGE, Link
-from fuse_daemon.mcp.owner import Owner
+from fuse_daemon.core.config.sections.mcp import McpServer
+from fuse_daemon.features.mcp.credentials import Credentials
+from fuse_daemon.features.mcp.dialer import Dialer
+from fuse_daemon.features.mcp.link import EXCHANGE, MAX_MESSAGE, TOO_LARGE, Link
+from fuse_daemon.features.mcp.owner import Owner
 
 # A call has its own deadline, and a stream may be silent for long.
 _TIMEOUT = httpx2.Timeout(None, connect=10)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import anyio
 from mcp.client.oauth import OAuthError
 
-from fuse_daemon.config.sections.mcp import McpServer
-from fuse_daemon.errors import BadRequest, Unavailable
-from fuse_daemon.mcp.failures import classify
-from fuse_daemon.mcp.faults import fault
-from fuse_daemon.mcp.link import Exchange
-from fuse_daemon.mcp.oauth import Login
-from fuse_daemon.mcp.owner import Owner
-from fuse_daemon.mcp.server import START_SECONDS, Server
+from fuse_daemon.core.config.sections.mcp import McpServer
+from fuse_daemon.core.errors import BadRequest, Unavailable
+from fuse_daemon.features.mcp.failures import classify
+from fuse_daemon.features.mcp.faults import fault
+from fuse_daemon.features.mcp.link import Exchange
+from fuse_daemon.features.mcp.oauth import Login
+from fuse_daemon.features.mcp.owner import Owner
+from fuse_daemon.features.mcp.server import START_SECONDS, Server
 from fuse_proto.text import one_line
 
 _WAIT = 20

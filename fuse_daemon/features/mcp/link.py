@@ -5,7 +5,7 @@ from contextvars import ContextVar
 import anyio
 from msgspec import Struct, field
 
-from fuse_daemon.mcp.log import ServerLog
+from fuse_daemon.features.mcp.log import ServerLog
 
 MAX_MESSAGE = 16 << 20
 TOO_LARGE = f"It sent a message of over {MAX_MESSAGE >> 20} MiB."

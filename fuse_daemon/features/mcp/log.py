@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from fuse_daemon.private_files import make_private
+from fuse_daemon.core.private_files import make_private
 from fuse_proto.text import one_line
 
 _MAX_FILE = 1 << 20

@@ -6,11 +6,11 @@ from contextlib import suppress
 import anyio
 from anyio.abc import TaskGroup
 
-from fuse_daemon.events import Json
-from fuse_daemon.mcp.owner import Owner
-from fuse_daemon.mcp.server import Server
-from fuse_daemon.mcp.tools import tools_of
-from fuse_daemon.tools.base import Tool
+from fuse_daemon.core.events import Json
+from fuse_daemon.engine.tool import Tool
+from fuse_daemon.features.mcp.owner import Owner
+from fuse_daemon.features.mcp.server import Server
+from fuse_daemon.features.mcp.tools import tools_of
 from fuse_proto.text import one_line
 
 # A server that was slow or dead once does not hold up each later request as long.

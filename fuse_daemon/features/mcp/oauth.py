@@ -22,13 +22,13 @@ from mcp.client.oauth import (
 )
 from pydantic import ValidationError
 
-from fuse_daemon.config.sections.mcp import McpServer
-from fuse_daemon.errors import BadRequest
-from fuse_daemon.events import Json
-from fuse_daemon.mcp import files
-from fuse_daemon.mcp.credentials import client_secret
-from fuse_daemon.mcp.dialer import Dialer
-from fuse_daemon.mcp.owner import Owner
+from fuse_daemon.core.config.sections.mcp import McpServer
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.core.events import Json
+from fuse_daemon.features.mcp import files
+from fuse_daemon.features.mcp.credentials import client_secret
+from fuse_daemon.features.mcp.dialer import Dialer
+from fuse_daemon.features.mcp.owner import Owner
 
 
 class Login:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from fuse_daemon.config.schema import Config
-from fuse_daemon.errors import BadRequest
-from fuse_daemon.principal import Principal
-from fuse_daemon.private_files import file_name
-from fuse_daemon.secrets import Secrets
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.core.principal import Principal
+from fuse_daemon.core.private_files import file_name
+from fuse_daemon.core.secrets import Secrets
 
 
 class Owner(Struct, frozen=True):

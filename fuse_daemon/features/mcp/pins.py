@@ -8,10 +8,10 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.errors import LimitReached
-from fuse_daemon.events import Json
-from fuse_daemon.mcp import files
-from fuse_daemon.mcp.owner import Owner
+from fuse_daemon.core.errors import LimitReached
+from fuse_daemon.core.events import Json
+from fuse_daemon.features.mcp import files
+from fuse_daemon.features.mcp.owner import Owner
 
 _MAX_PINS = 5000
 

@@ -16,7 +16,7 @@ from mcp_types import (
     TextResourceContents,
 )
 
-from fuse_daemon.tools.base import ToolResult
+from fuse_daemon.engine.tool import ToolResult
 
 MAX_TEXT = 100_000
 _MAX_IMAGES = 4

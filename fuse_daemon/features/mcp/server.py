@@ -14,19 +14,19 @@ from mcp import Client
 from mcp.client.oauth import AuthorizationRequiredError
 from mcp.shared.exceptions import SessionNotFoundError
 
-from fuse_daemon.config.sections.mcp import McpServer
-from fuse_daemon.errors import first_leaf
-from fuse_daemon.mcp.catalog import Catalog, read_catalog
-from fuse_daemon.mcp.connection import listen, open_client
-from fuse_daemon.mcp.credentials import Credentials
-from fuse_daemon.mcp.failures import Failure, classify
-from fuse_daemon.mcp.faults import fault
-from fuse_daemon.mcp.link import EXCHANGE, Exchange, Link
-from fuse_daemon.mcp.log import ServerLog
-from fuse_daemon.mcp.oauth import Login
-from fuse_daemon.mcp.owner import Owner
-from fuse_daemon.mcp.pins import Pins
-from fuse_daemon.mcp.resources import has_resources
+from fuse_daemon.core.config.sections.mcp import McpServer
+from fuse_daemon.core.errors import first_leaf
+from fuse_daemon.features.mcp.catalog import Catalog, read_catalog
+from fuse_daemon.features.mcp.connection import listen, open_client
+from fuse_daemon.features.mcp.credentials import Credentials
+from fuse_daemon.features.mcp.failures import Failure, classify
+from fuse_daemon.features.mcp.faults import fault
+from fuse_daemon.features.mcp.link import EXCHANGE, Exchange, Link
+from fuse_daemon.features.mcp.log import ServerLog
+from fuse_daemon.features.mcp.oauth import Login
+from fuse_daemon.features.mcp.owner import Owner
+from fuse_daemon.features.mcp.pins import Pins
+from fuse_daemon.features.mcp.resources import has_resources
 from fuse_proto.text import one_line
 
 T = TypeVar("T")

@@ -12,11 +12,11 @@ from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCRequest, jsonrpc_message_adapter
 from pydantic import ValidationError
 
-from fuse_daemon.config.sections.mcp import McpServer
-from fuse_daemon.mcp.confinement import confine
-from fuse_daemon.mcp.link import MAX_MESSAGE, TOO_LARGE, Link
-from fuse_daemon.mcp.owner import Owner
-from fuse_daemon.secrets import environment_secrets
+from fuse_daemon.core.config.sections.mcp import McpServer
+from fuse_daemon.core.secrets import environment_secrets
+from fuse_daemon.features.mcp.confinement import confine
+from fuse_daemon.features.mcp.link import MAX_MESSAGE, TOO_LARGE, Link
+from fuse_daemon.features.mcp.owner import Owner
 from fuse_sandbox.diagnosis import diagnose
 from fuse_sandbox.process import open_process
 

@@ -8,14 +8,14 @@ from mcp import Client
 from mcp_types import RequestParamsMeta, TextContent
 from msgspec.structs import replace
 
-from fuse_daemon.events import Json
-from fuse_daemon.mcp import results
-from fuse_daemon.mcp.failures import Failure
-from fuse_daemon.mcp.faults import fault
-from fuse_daemon.mcp.resources import list_resources
-from fuse_daemon.mcp.server import Server
-from fuse_daemon.models.base import ToolSpec
-from fuse_daemon.tools.base import BadArguments, CallContext, Objection, Tool, ToolResult
+from fuse_daemon.core.events import Json
+from fuse_daemon.engine.tool import BadArguments, CallContext, Objection, Tool, ToolResult
+from fuse_daemon.features.mcp import results
+from fuse_daemon.features.mcp.failures import Failure
+from fuse_daemon.features.mcp.faults import fault
+from fuse_daemon.features.mcp.resources import list_resources
+from fuse_daemon.features.mcp.server import Server
+from fuse_daemon.services.models.base import ToolSpec
 
 _MAY_HAVE_RUN = " The call may have run, and was not sent again."
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from fuse_daemon.equipment import Equipment
-from fuse_daemon.events import ENDS, ROOT, Event, Node
-from fuse_daemon.research.report import UNCITED, faults, source_key
+from fuse_daemon.core.events import ENDS, ROOT, Event, Node
+from fuse_daemon.engine.extension import Equipment
+from fuse_daemon.features.research.report import UNCITED, faults, source_key
 
 SKILL = "research"
 _SOURCES_KEPT = 20_000

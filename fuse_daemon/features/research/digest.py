@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct, field
 
-from fuse_daemon.events import ROOT, Event, Json
+from fuse_daemon.core.events import ROOT, Event, Json
 from fuse_proto.text import one_line, printable
 
 # Each web tool, and the argument that says what it was called for.

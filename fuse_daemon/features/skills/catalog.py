@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from fuse_daemon.skills.skill import FILE_NAME, Skill
+from fuse_daemon.features.skills.skill import FILE_NAME, Skill
 from fuse_proto.text import one_line
 
 MAX_WARNINGS = 20

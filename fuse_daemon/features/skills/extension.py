@@ -5,13 +5,13 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fuse_daemon.context import LoopContext
-from fuse_daemon.equipment import Equipment
-from fuse_daemon.skills.catalog import Catalog
-from fuse_daemon.skills.installed import installed_skills
-from fuse_daemon.skills.repository import SandboxedFiles, add_repository_skills
-from fuse_daemon.skills.skill import MAX_NAME, Skill
-from fuse_daemon.tools.base import BuiltinTool, CallContext, Tool, ToolResult
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.extension import Equipment
+from fuse_daemon.engine.tool import BuiltinTool, CallContext, Tool, ToolResult
+from fuse_daemon.features.skills.catalog import Catalog
+from fuse_daemon.features.skills.installed import installed_skills
+from fuse_daemon.features.skills.repository import SandboxedFiles, add_repository_skills
+from fuse_daemon.features.skills.skill import MAX_NAME, Skill
 from fuse_policy.patterns import match
 from fuse_policy.types import Pattern
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from fuse_daemon.config.document import read_file
-from fuse_daemon.config.schema import Config
-from fuse_daemon.errors import FuseError
-from fuse_daemon.skills.catalog import Catalog
-from fuse_daemon.skills.skill import FILE_NAME, MAX_BYTES, BrokenSkill, Skill, parse_skill
+from fuse_daemon.core.config.document import read_file
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.features.skills.catalog import Catalog
+from fuse_daemon.features.skills.skill import FILE_NAME, MAX_BYTES, BrokenSkill, Skill, parse_skill
 
 EMBEDDED = Path(__file__).parent / "embedded"
 MAX_PER_DIRECTORY = 500

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Protocol
 
-from fuse_daemon.errors import FuseError
-from fuse_daemon.skills.catalog import Catalog
-from fuse_daemon.skills.installed import skill_file_among
-from fuse_daemon.skills.skill import MAX_BYTES, parse_skill
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.features.skills.catalog import Catalog
+from fuse_daemon.features.skills.installed import skill_file_among
+from fuse_daemon.features.skills.skill import MAX_BYTES, parse_skill
 
 DIRECTORY = ".agents/skills"
 MAX_SKILLS = 64

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from fuse_daemon.config.document import ConfigError, parse
-from fuse_daemon.errors import FuseError
+from fuse_daemon.core.config.document import ConfigError, parse
+from fuse_daemon.core.errors import FuseError
 
 FILE_NAME = "SKILL.md"
 MAX_BYTES = 256 << 10

@@ -1,7 +1,7 @@
 """The steps that one agent has open, and what each adds to the metrics when it ends."""
 
-from fuse_daemon.telemetry.signals import Signals
-from fuse_daemon.telemetry.steps import Step, begin
+from fuse_daemon.features.telemetry.signals import Signals
+from fuse_daemon.features.telemetry.steps import Step, begin
 
 
 class Activity:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from fuse_daemon.config.sections.observability import Traces
-from fuse_daemon.telemetry.backlog import ExportFailed
+from fuse_daemon.core.config.sections.observability import Traces
+from fuse_daemon.features.telemetry.export_queue import ExportFailed
 
 _MAX_REPLY_BYTES = 1 << 16
 

@@ -11,14 +11,14 @@ from typing import Annotated, Literal
 import anyio
 from pydantic import ConfigDict, Field, ValidationError
 
-from fuse_daemon.bindings.net.extensions import HttpReply, HttpRequest, Route
-from fuse_daemon.config.fields import AnyCase, Duration, Section
-from fuse_daemon.config.load import load_config
-from fuse_daemon.config.sections.observability import Level, Observability
-from fuse_daemon.errors import BadRequest, Forbidden, FuseError, explain
-from fuse_daemon.events import Json, rfc3339
-from fuse_daemon.telemetry.overrides import Override
-from fuse_daemon.telemetry.signals import Signals
+from fuse_daemon.core.config.fields import AnyCase, Duration, Section
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.config.sections.observability import Level, Observability
+from fuse_daemon.core.errors import BadRequest, Forbidden, FuseError, explain
+from fuse_daemon.core.events import Json, rfc3339
+from fuse_daemon.engine.network_extensions import HttpReply, HttpRequest, Route
+from fuse_daemon.features.telemetry.overrides import Override
+from fuse_daemon.features.telemetry.signals import Signals
 
 log = logging.getLogger("fuse")
 LOGGING = "/-/observability/logging"

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from fuse_daemon.config.schema import Config
-from fuse_daemon.config.sections.observability import Dimension
-from fuse_daemon.principal import DEFAULT_TENANT
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.config.sections.observability import Dimension
+from fuse_daemon.core.principal import DEFAULT_TENANT
 from fuse_policy.types import BUILT_IN_TOOLS
 
 OVERFLOW = "__overflow__"

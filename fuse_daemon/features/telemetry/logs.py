@@ -5,12 +5,12 @@ import os
 import time
 from typing import NamedTuple
 
-from fuse_daemon.config.sections.observability import Logging
-from fuse_daemon.errors import FuseError
-from fuse_daemon.events import rfc3339
-from fuse_daemon.telemetry.backlog import Backlog, ExportFailed
-from fuse_daemon.telemetry.overrides import Overrides
-from fuse_daemon.telemetry.steps import Context, Fields
+from fuse_daemon.core.config.sections.observability import Logging
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.events import rfc3339
+from fuse_daemon.features.telemetry.export_queue import Backlog, ExportFailed
+from fuse_daemon.features.telemetry.overrides import Overrides
+from fuse_daemon.features.telemetry.steps import Context, Fields
 
 _RANKS = {"debug": 0, "info": 1, "warn": 2, "error": 3}
 _CAPACITY, _BATCH, _LINGER = 16384, 256, 0.1

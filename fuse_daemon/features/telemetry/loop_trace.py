@@ -8,11 +8,11 @@ from collections import deque
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 
-from fuse_daemon.events import ROOT, Event
-from fuse_daemon.telemetry.activity import Activity
-from fuse_daemon.telemetry.logs import Line
-from fuse_daemon.telemetry.signals import Signals
-from fuse_daemon.telemetry.steps import Context, Fields, Step, begin
+from fuse_daemon.core.events import ROOT, Event
+from fuse_daemon.features.telemetry.activity import Activity
+from fuse_daemon.features.telemetry.logs import Line
+from fuse_daemon.features.telemetry.signals import Signals
+from fuse_daemon.features.telemetry.steps import Context, Fields, Step, begin
 from fuse_policy.types import NETWORK, Layer, Verdict
 
 # The line's severity, the step that the event belongs to, and more fields.

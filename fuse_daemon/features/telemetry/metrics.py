@@ -18,10 +18,10 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.samples import Exemplar
 from prometheus_client.utils import floatToGoString
 
-from fuse_daemon.config.sections.observability import Metrics as Settings
-from fuse_daemon.telemetry.labels import OVERFLOW, Admitted
-from fuse_daemon.telemetry.signals import Meter
-from fuse_daemon.telemetry.steps import Context
+from fuse_daemon.core.config.sections.observability import Metrics as Settings
+from fuse_daemon.features.telemetry.labels import OVERFLOW, Admitted
+from fuse_daemon.features.telemetry.meter import Meter
+from fuse_daemon.features.telemetry.steps import Context
 
 # A metric's name, then its label values.
 Key = tuple[str, ...]

@@ -9,9 +9,9 @@ from pathlib import Path
 import anyio
 from msgspec import Struct, field
 
-from fuse_daemon.bindings.net.extensions import Route, UnaryCall
-from fuse_daemon.config.schema import Config
-from fuse_daemon.runtime.tap import Tap
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.engine.network_extensions import Route, UnaryCall
+from fuse_daemon.engine.telemetry_hooks import Tap
 
 
 async def _nothing_to_reload() -> None:
@@ -34,10 +34,10 @@ async def open_telemetry(
     async with AsyncExitStack() as stack:
         hangups = stack.enter_context(anyio.open_signal_receiver(signal.SIGHUP))
         if settings.metrics.enabled or settings.traces.enabled or settings.logging.enabled:
-            from fuse_daemon.telemetry.control import Control
-            from fuse_daemon.telemetry.projector import Projector
-            from fuse_daemon.telemetry.scrape import scrape_route
-            from fuse_daemon.telemetry.signals import open_signals
+            from fuse_daemon.features.telemetry.control import Control
+            from fuse_daemon.features.telemetry.projector import Projector
+            from fuse_daemon.features.telemetry.scrape import scrape_route
+            from fuse_daemon.features.telemetry.signals import open_signals
 
             signals = stack.enter_context(open_signals(config))
             projector, control = Projector(signals), Control(fuse_home, settings, signals)

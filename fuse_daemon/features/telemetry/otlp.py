@@ -13,10 +13,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from fuse_daemon.config.sections.observability import Traces
-from fuse_daemon.telemetry.backlog import ExportFailed
-from fuse_daemon.telemetry.collectors import open_collector
-from fuse_daemon.telemetry.steps import Step
+from fuse_daemon.core.config.sections.observability import Traces
+from fuse_daemon.features.telemetry.collectors import open_collector
+from fuse_daemon.features.telemetry.export_queue import ExportFailed
+from fuse_daemon.features.telemetry.steps import Step
 from fuse_proto import __version__
 
 # Any other operation is an RPC.

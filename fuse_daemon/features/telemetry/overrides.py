@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from fuse_daemon.errors import LimitReached
+from fuse_daemon.core.errors import LimitReached
 
 MAX_PER_TENANT = 256
 

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
-from fuse_daemon.bindings.net.extensions import UnaryCall
-from fuse_daemon.errors import FuseError, first_leaf
-from fuse_daemon.events import Event
-from fuse_daemon.principal import Principal
-from fuse_daemon.runtime.tap import Tap
-from fuse_daemon.telemetry.logs import Line
-from fuse_daemon.telemetry.signals import Signals
-from fuse_daemon.telemetry.steps import Context, Step, begin, parse_traceparent
-from fuse_daemon.telemetry.trail import Trail
+from fuse_daemon.core.errors import FuseError, first_leaf
+from fuse_daemon.core.events import Event
+from fuse_daemon.core.principal import Principal
+from fuse_daemon.engine.network_extensions import UnaryCall
+from fuse_daemon.engine.telemetry_hooks import Tap
+from fuse_daemon.features.telemetry.logs import Line
+from fuse_daemon.features.telemetry.loop_trace import Trail
+from fuse_daemon.features.telemetry.signals import Signals
+from fuse_daemon.features.telemetry.steps import Context, Step, begin, parse_traceparent
 
 _RPC: ContextVar[Step | None] = ContextVar("rpc", default=None)
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.bindings.net.callers import Tokens
-from fuse_daemon.bindings.net.extensions import HttpReply, HttpRequest, Route
-from fuse_daemon.config.schema import Config
-from fuse_daemon.config.sections.loop_server import AuthEntry
-from fuse_daemon.errors import FuseError
-from fuse_daemon.telemetry.signals import Signals
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.config.sections.loop_server import AuthEntry
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.engine.network_extensions import HttpReply, HttpRequest, Route
+from fuse_daemon.features.telemetry.signals import Signals
+from fuse_daemon.services.identity.callers import Tokens
 
 _OWN_PORT = "127.0.0.1:9464"
 _NO_TOKEN = (

@@ -8,29 +8,15 @@ from random import getrandbits, random
 
 from msgspec import Struct
 
-from fuse_daemon.config.schema import Config
-from fuse_daemon.telemetry.backlog import Backlog
-from fuse_daemon.telemetry.labels import Admitted, admitted_labels
-from fuse_daemon.telemetry.logs import Line, Logs
-from fuse_daemon.telemetry.steps import Context, Step
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.features.telemetry.export_queue import Backlog
+from fuse_daemon.features.telemetry.labels import Admitted, admitted_labels
+from fuse_daemon.features.telemetry.logs import Line, Logs
+from fuse_daemon.features.telemetry.meter import Meter
+from fuse_daemon.features.telemetry.steps import Context, Step
 
 # What each output gets at shutdown for its last batches.
 _PATIENCE = 2.0
-
-
-class Meter:
-    """Metrics when they are off. `metrics.Metrics` is the real one, and imports the library."""
-
-    def add(self, key: tuple[str, ...], amount: float = 1) -> None: ...
-
-    def set(self, key: tuple[str, ...], value: float) -> None: ...
-
-    def observe(
-        self, key: tuple[str, ...], value: float, context: Context | None = None
-    ) -> None: ...
-
-    def snapshot(self, tenant: str | None) -> Callable[[str], tuple[bytes, str]]:
-        return lambda accept: (b"", "text/plain")
 
 
 class Signals(Struct, frozen=True):
@@ -94,11 +80,11 @@ def open_signals(config: Config) -> Iterator[Signals]:
         logs = Logs(settings.logging, instance_id)
         stack.callback(logs.close, _PATIENCE)
         if settings.metrics.enabled:
-            from fuse_daemon.telemetry.metrics import Metrics
+            from fuse_daemon.features.telemetry.metrics import Metrics
 
             metrics = Metrics(settings.metrics, admitted)
         if (traces := settings.traces).enabled:
-            from fuse_daemon.telemetry.otlp import Exporter
+            from fuse_daemon.features.telemetry.otlp import Exporter
 
             exporter = Exporter(traces, instance_id)
             stack.callback(exporter.collector.close)

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import anyio
 from msgspec import Struct, field
 
-from fuse_daemon.web.download import WebError
+from fuse_daemon.features.web.download import WebError
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ import anyio
 import httpx
 from msgspec import Struct
 
-from fuse_daemon.errors import FuseError
-from fuse_daemon.models.routes.connections import Destination
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.services.models.routes.connections import Destination
 from fuse_proto import __version__
 
 AGENT = "fuse"

@@ -8,11 +8,11 @@ from urllib.parse import unquote, unquote_plus
 import anyio
 from pydantic import BaseModel, NonNegativeInt
 
-from fuse_daemon.context import LoopContext
-from fuse_daemon.equipment import Equipment
-from fuse_daemon.events import Json
-from fuse_daemon.secrets import Secrets
-from fuse_daemon.tools.base import (
+from fuse_daemon.core.events import Json
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.extension import Equipment
+from fuse_daemon.engine.tool import (
     BadArguments,
     BuiltinTool,
     CallContext,
@@ -24,8 +24,8 @@ from fuse_policy.fetch.url import parse_url
 from fuse_policy.types import Layer
 
 if TYPE_CHECKING:
-    from fuse_daemon.web.fetcher import Fetcher
-    from fuse_daemon.web.searcher import Searcher
+    from fuse_daemon.features.web.fetcher import Fetcher
+    from fuse_daemon.features.web.searcher import Searcher
 
 
 class Web(Equipment):
@@ -64,7 +64,9 @@ class WebSearch(BuiltinTool[SearchArguments]):
 
     async def execute(self, args: SearchArguments, call: CallContext) -> ToolResult:
         if not self._searcher:
-            module = await anyio.to_thread.run_sync(import_module, "fuse_daemon.web.searcher")
+            module = await anyio.to_thread.run_sync(
+                import_module, "fuse_daemon.features.web.searcher"
+            )
             settings, environment = self._context.config.research, self._context.environment
             self._searcher = self._searcher or module.Searcher(settings, environment)
         hits = await self._searcher.search(args.query, args.max_results)
@@ -101,7 +103,9 @@ class WebFetch(BuiltinTool[FetchArguments]):
         except ValueError as error:
             raise BadArguments(f"This URL cannot be fetched: {error}.") from None
         if not self._fetcher:
-            module = await anyio.to_thread.run_sync(import_module, "fuse_daemon.web.fetcher")
+            module = await anyio.to_thread.run_sync(
+                import_module, "fuse_daemon.features.web.fetcher"
+            )
             self._fetcher = self._fetcher or module.Fetcher(self._context)
         page = await self._fetcher.fetch(url, call)
         content = page.content

@@ -10,12 +10,12 @@ import anyio
 import httpx
 from msgspec import Struct
 
-from fuse_daemon.context import LoopContext
-from fuse_daemon.models.routes.connections import Destination
-from fuse_daemon.tools.base import CallContext
-from fuse_daemon.web.cache import Cache
-from fuse_daemon.web.download import AGENT, Reply, WebError, download
-from fuse_daemon.web.parser import Parsed, Parser
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.tool import CallContext
+from fuse_daemon.features.web.cache import Cache
+from fuse_daemon.features.web.download import AGENT, Reply, WebError, download
+from fuse_daemon.features.web.parser import Parsed, Parser
+from fuse_daemon.services.models.routes.connections import Destination
 from fuse_policy.fetch.floor import is_listed_private, private_refusal
 from fuse_policy.fetch.hosts import is_public_name
 from fuse_policy.fetch.url import Url, parse_url

@@ -9,16 +9,16 @@ from anyio.abc import Process, TaskGroup, TaskStatus
 from anyio.streams.buffered import BufferedByteReceiveStream
 from pydantic import BaseModel, ValidationError
 
-from fuse_daemon.errors import FuseError
-from fuse_daemon.events import Json
-from fuse_daemon.web.download import WebError
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.events import Json
+from fuse_daemon.features.web.download import WebError
 from fuse_sandbox.diagnosis import diagnose
 from fuse_sandbox.interpreter import library_mounts
 from fuse_sandbox.process import open_process
 from fuse_sandbox.spec import SandboxError, Spec
 
 SECONDS = 20
-_WORKER = (sys.executable, "-I", "-m", "fuse_daemon.web.parser_worker")
+_WORKER = (sys.executable, "-I", "-m", "fuse_daemon.features.web.parser_worker")
 _BROKEN = (anyio.BrokenResourceError, anyio.IncompleteRead, anyio.DelimiterNotFound, OSError)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from protego import Protego
 
-from fuse_daemon.web.extract import Unreadable, extract
-from fuse_daemon.web.words import cut_at_word
+from fuse_daemon.features.web.extract import Unreadable, extract
+from fuse_daemon.features.web.words import cut_at_word
 
 _MEMORY = 1 << 30
 _TITLE_BYTES = 300

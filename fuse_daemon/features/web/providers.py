@@ -6,8 +6,8 @@ from urllib.parse import quote
 import httpx
 from msgspec import Struct
 
-from fuse_daemon.config.sections.research import CustomSearch, Research
-from fuse_daemon.web.download import WebError
+from fuse_daemon.core.config.sections.research import CustomSearch, Research
+from fuse_daemon.features.web.download import WebError
 
 _BRAVE_KEY = "BRAVE_SEARCH_API_KEY"
 _TAVILY_KEY = "TAVILY_API_KEY"

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 import httpx
 from msgspec import Struct
 
-from fuse_daemon.config.sections.research import Research
-from fuse_daemon.web.download import Reply, WebError, download
-from fuse_daemon.web.pace import Pace, seconds_to_wait
-from fuse_daemon.web.providers import choose_provider
-from fuse_daemon.web.words import cut_at_word
+from fuse_daemon.core.config.sections.research import Research
+from fuse_daemon.features.web.download import Reply, WebError, download
+from fuse_daemon.features.web.providers import choose_provider
+from fuse_daemon.features.web.rate_limit import Pace, seconds_to_wait
+from fuse_daemon.features.web.words import cut_at_word
 from fuse_policy.fetch.url import parse_url
 
 _QUERY_CHARACTERS = 400

@@ -2,11 +2,11 @@
 
 from pydantic import BaseModel, Field, field_validator
 
-from fuse_daemon.events import Json
-from fuse_daemon.tools.base import BuiltinTool, CallContext, Objection, Outcome, ToolResult
-from fuse_daemon.tools.files import PathText, Text, with_notes
-from fuse_daemon.workspace.files import Files
-from fuse_daemon.workspace.shell import Shell
+from fuse_daemon.core.events import Json
+from fuse_daemon.engine.tool import BuiltinTool, CallContext, Objection, Outcome, ToolResult
+from fuse_daemon.features.workspace.commands import Shell
+from fuse_daemon.features.workspace.file_tools import PathText, Text, with_notes
+from fuse_daemon.features.workspace.files import Files
 
 MAX_SECONDS = 3600
 # The kernel takes 128 KiB in one argument.

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from fuse_daemon.events import Draft
-from fuse_daemon.tools.base import CallContext
+from fuse_daemon.core.events import Draft
+from fuse_daemon.engine.tool import CallContext
 from fuse_sandbox import plan
 from fuse_sandbox.spec import Mount
 
 if TYPE_CHECKING:
-    from fuse_daemon.workspace.protection import Protection
+    from fuse_daemon.features.workspace.protection import Protection
 
 OUTSIDE = "Or call bash with `unsandboxed: true`, which the user must approve."
 _PATH = re.compile(r"(?<![\w/.:~-])(?:~|\$HOME|\$\{HOME\})?/[\w.@+/-]{1,300}")

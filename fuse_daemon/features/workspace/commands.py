@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING
 from anyio.to_thread import run_sync
 from msgspec.structs import replace
 
-from fuse_daemon.context import LoopContext
-from fuse_daemon.errors import BadRequest, Forbidden
-from fuse_daemon.tools.base import CallContext
-from fuse_daemon.workspace import blocks
-from fuse_daemon.workspace.egress import Egress
-from fuse_daemon.workspace.keeper import Keeper
+from fuse_daemon.core.errors import BadRequest, Forbidden
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.tool import CallContext
+from fuse_daemon.features.workspace import blocks
+from fuse_daemon.features.workspace.egress import Egress
+from fuse_daemon.features.workspace.supervisor import Keeper
 from fuse_sandbox.clock import Clock
 from fuse_sandbox.git import invocation
 from fuse_sandbox.live import OperationFailed, Ran, Sandbox
 
 if TYPE_CHECKING:
-    from fuse_daemon.workspace.protection import Protection
+    from fuse_daemon.features.workspace.protection import Protection
     from fuse_sandbox.git.remote import RemotePlan
 
 _NO_CALL = CallContext("")

@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 
 import anyio
 
-from fuse_daemon.context import LoopContext
-from fuse_daemon.errors import FuseError
-from fuse_daemon.tools.base import CallContext, Ruling
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.tool import CallContext, Ruling
 from fuse_policy.types import NETWORK
 from fuse_sandbox.clock import Clock
 from fuse_sandbox.spec import PROXY_PORT, Network

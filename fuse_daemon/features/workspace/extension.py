@@ -8,18 +8,24 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.context import LoopContext
-from fuse_daemon.equipment import Equipment, Operation
-from fuse_daemon.errors import FuseError
-from fuse_daemon.events import Json
-from fuse_daemon.tools.base import Tool
-from fuse_daemon.tools.bash import Bash
-from fuse_daemon.tools.files import EditFile, Grep, ListDirectory, ReadFile, WriteFile
-from fuse_daemon.workspace.egress import Egress
-from fuse_daemon.workspace.files import Files
-from fuse_daemon.workspace.keeper import Keeper
-from fuse_daemon.workspace.layout import lay_out, repository_top
-from fuse_daemon.workspace.shell import Shell
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.events import Json
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.extension import Equipment, Operation
+from fuse_daemon.engine.tool import Tool
+from fuse_daemon.features.workspace.bash_tool import Bash
+from fuse_daemon.features.workspace.commands import Shell
+from fuse_daemon.features.workspace.egress import Egress
+from fuse_daemon.features.workspace.file_tools import (
+    EditFile,
+    Grep,
+    ListDirectory,
+    ReadFile,
+    WriteFile,
+)
+from fuse_daemon.features.workspace.files import Files
+from fuse_daemon.features.workspace.layout import lay_out, repository_top
+from fuse_daemon.features.workspace.supervisor import Keeper
 from fuse_sandbox.live import Job, Sandbox
 
 MAX_INSTRUCTION_BYTES = 32 << 10

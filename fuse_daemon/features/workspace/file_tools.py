@@ -6,9 +6,9 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from fuse_daemon.events import Json
-from fuse_daemon.tools.base import Args, BuiltinTool, CallContext, ToolResult
-from fuse_daemon.workspace.files import Files
+from fuse_daemon.core.events import Json
+from fuse_daemon.engine.tool import Args, BuiltinTool, CallContext, ToolResult
+from fuse_daemon.features.workspace.files import Files
 
 DEFAULT_LINES = 1000
 DEFAULT_MATCHES, MAX_MATCHES = 100, 1000

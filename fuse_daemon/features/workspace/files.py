@@ -5,17 +5,17 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fuse_daemon.context import LoopContext
-from fuse_daemon.errors import BadRequest, Forbidden, FuseError, LimitReached, NotFound
-from fuse_daemon.tools.base import CallContext
-from fuse_daemon.workspace import blocks
-from fuse_daemon.workspace.keeper import Keeper
+from fuse_daemon.core.errors import BadRequest, Forbidden, FuseError, LimitReached, NotFound
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.tool import CallContext
+from fuse_daemon.features.workspace import blocks
+from fuse_daemon.features.workspace.supervisor import Keeper
 from fuse_sandbox.live import OperationFailed
 from fuse_sandbox.view.roots import real
 from fuse_sandbox.view.survey import LOCAL_CONFIG
 
 if TYPE_CHECKING:
-    from fuse_daemon.workspace.protection import Protection
+    from fuse_daemon.features.workspace.protection import Protection
 
 _CHANGES = ("write", "edit")
 _ADVICE = {

@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fuse_daemon.context import LoopContext
-from fuse_daemon.errors import BadRequest
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.engine.context import LoopContext
 from fuse_sandbox.plan import within
 from fuse_sandbox.spec import Mount, Network, Spec
 from fuse_sandbox.view.mirrors import mirrors

@@ -6,10 +6,10 @@ from pathlib import Path
 from anyio.to_thread import run_sync
 from msgspec.structs import replace
 
-from fuse_daemon.context import LoopContext
-from fuse_daemon.workspace.layout import Layout
-from fuse_daemon.workspace.private import PrivateWrites
-from fuse_daemon.workspace.reserved import Reserved
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.features.workspace.layout import Layout
+from fuse_daemon.features.workspace.private import PrivateWrites
+from fuse_daemon.features.workspace.reserved import Reserved
 from fuse_sandbox import plan
 from fuse_sandbox.git.guard import GitGuard
 from fuse_sandbox.spec import Mount, Spec

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.config.credentials import known_secrets
-from fuse_daemon.config.schema import Config
-from fuse_daemon.context import LoopContext
-from fuse_daemon.errors import first_leaf
-from fuse_daemon.events import Draft, Json
-from fuse_daemon.principal import DEFAULT_TENANT, Principal
-from fuse_daemon.scratch import Scratch
-from fuse_daemon.tools.base import CallContext, Ruling
-from fuse_daemon.workspace.equipment import Workspace
+from fuse_daemon.core.config.credentials import known_secrets
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.errors import first_leaf
+from fuse_daemon.core.events import Draft, Json
+from fuse_daemon.core.principal import DEFAULT_TENANT, Principal
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.scratch import Scratch
+from fuse_daemon.engine.tool import CallContext, Ruling
+from fuse_daemon.features.workspace.extension import Workspace
 from fuse_policy.patterns import match_host
 from fuse_policy.types import Mode, Pattern
 

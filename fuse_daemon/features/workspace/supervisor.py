@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio.to_thread import run_sync
 
-from fuse_daemon.context import LoopContext
-from fuse_daemon.errors import FuseError
-from fuse_daemon.events import Draft
-from fuse_daemon.workspace import blocks
-from fuse_daemon.workspace.layout import Layout, host_spec
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.events import Draft
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.features.workspace import blocks
+from fuse_daemon.features.workspace.layout import Layout, host_spec
 from fuse_sandbox.git import GitError
 from fuse_sandbox.live import Job, Sandbox
 from fuse_sandbox.process import require_linux
@@ -20,7 +20,7 @@ from fuse_sandbox.spec import SandboxError, SandboxUnavailable
 from fuse_sandbox.view.roots import real
 
 if TYPE_CHECKING:
-    from fuse_daemon.workspace.protection import Protection
+    from fuse_daemon.features.workspace.protection import Protection
 
 _FAILURES = (SandboxError, GitError, OSError)
 _MAX_NOTES = 20
@@ -205,6 +205,6 @@ class Keeper:
 
 
 def _protect(context: LoopContext, lay_out: Callable[[], Layout]) -> "Protection":
-    from fuse_daemon.workspace.protection import Protection  # Slow to import.
+    from fuse_daemon.features.workspace.protection import Protection  # Slow to import.
 
     return Protection(context, lay_out())

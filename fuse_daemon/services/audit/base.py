@@ -6,8 +6,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from fuse_daemon.events import Json
-from fuse_daemon.store.base import Lease
+from fuse_daemon.core.events import Json
+from fuse_daemon.services.store.base import Lease
 from fuse_policy.types import NETWORK
 
 # Gets the `seq` of a committed record. What it commits reaches the disk together with the record.

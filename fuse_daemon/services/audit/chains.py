@@ -13,11 +13,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from fuse_daemon.audit.records import Signer, is_authentic, parse
-from fuse_daemon.private_files import create_whole
-from fuse_daemon.store.base import StoreError
-from fuse_daemon.store.database import encode
-from fuse_daemon.store.failures import explained
+from fuse_daemon.core.private_files import create_whole
+from fuse_daemon.services.audit.records import Signer, is_authentic, parse
+from fuse_daemon.services.store.base import StoreError
+from fuse_daemon.services.store.database import encode
+from fuse_daemon.services.store.failures import explained
 
 # A head is overwritten in place: one disk sector is written whole, and needs no free space.
 _HEAD_BYTES = 512

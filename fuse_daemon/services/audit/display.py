@@ -3,9 +3,9 @@
 import json
 from datetime import datetime
 
-from fuse_daemon.audit.base import call_text
-from fuse_daemon.audit.verifier import Report
-from fuse_daemon.events import Json
+from fuse_daemon.core.events import Json
+from fuse_daemon.services.audit.base import call_text
+from fuse_daemon.services.audit.verifier import Report
 from fuse_proto.text import one_line
 
 _ROW = "{:>7}  {:19}  {:8.8}  {:7}  {:12}  {:6}  {:9}  {}"

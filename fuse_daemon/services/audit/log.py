@@ -12,14 +12,14 @@ from pathlib import Path
 import anyio
 from msgspec.structs import asdict
 
-from fuse_daemon.audit import search
-from fuse_daemon.audit.base import Announce, AuditQuery, DecisionEntry
-from fuse_daemon.audit.chains import Chain, Head
-from fuse_daemon.audit.records import COLUMNS, Signer, digest, is_authentic, parse, to_row
-from fuse_daemon.events import Json, rfc3339
-from fuse_daemon.store.base import Lease, StoreError
-from fuse_daemon.store.database import Database, Session, encode, placeholders
-from fuse_daemon.store.loops import update_fenced
+from fuse_daemon.core.events import Json, rfc3339
+from fuse_daemon.services.audit import search
+from fuse_daemon.services.audit.base import Announce, AuditQuery, DecisionEntry
+from fuse_daemon.services.audit.chains import Chain, Head
+from fuse_daemon.services.audit.records import COLUMNS, Signer, digest, is_authentic, parse, to_row
+from fuse_daemon.services.store.base import Lease, StoreError
+from fuse_daemon.services.store.database import Database, Session, encode, placeholders
+from fuse_daemon.services.store.loops import update_fenced
 
 # How long a record that nobody waits for may wait for a decision to take it to the disk.
 _ANCHOR_SECONDS = 0.05

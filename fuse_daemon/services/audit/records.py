@@ -9,8 +9,8 @@ import hashlib
 import json
 from datetime import datetime
 
-from fuse_daemon.events import Json
-from fuse_daemon.store.database import Row, encode
+from fuse_daemon.core.events import Json
+from fuse_daemon.services.store.database import Row, encode
 
 FORMAT = 1
 COLUMNS = "seq, ts, chain, loop_id, tenant, subject, tool, verdict, decision, pruned, record"

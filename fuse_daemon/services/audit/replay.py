@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from functools import lru_cache, partial
 from pathlib import Path
 
-from fuse_daemon.config.load import load_config
-from fuse_daemon.config.sections.loop_server import AuthEntry
-from fuse_daemon.events import Json
-from fuse_daemon.principal import LOCAL_USER
-from fuse_daemon.secrets import REDACTED
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.config.sections.loop_server import AuthEntry
+from fuse_daemon.core.events import Json
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.core.secrets import REDACTED
 from fuse_policy.judge import judge
 from fuse_policy.types import Call, Decision, Layer, Place, Settings, Verdict
 

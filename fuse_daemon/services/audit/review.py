@@ -6,13 +6,13 @@ from datetime import datetime
 import anyio
 from msgspec import to_builtins
 
-from fuse_daemon.audit.chains import Head, any_signer, read_heads
-from fuse_daemon.audit.log import SqlAuditLog
-from fuse_daemon.audit.records import COLUMNS, FORMAT, is_authentic, parse
-from fuse_daemon.audit.verifier import Claim, Damage, Report, Verifier
-from fuse_daemon.errors import FuseError
-from fuse_daemon.events import rfc3339
-from fuse_daemon.store.database import Row, Session, encode
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.events import rfc3339
+from fuse_daemon.services.audit.chains import Head, any_signer, read_heads
+from fuse_daemon.services.audit.log import SqlAuditLog
+from fuse_daemon.services.audit.records import COLUMNS, FORMAT, is_authentic, parse
+from fuse_daemon.services.audit.verifier import Claim, Damage, Report, Verifier
+from fuse_daemon.services.store.database import Row, Session, encode
 
 _PAGE = 500
 

@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator
 from datetime import datetime
 from functools import partial
 
-from fuse_daemon.audit.base import AuditQuery
-from fuse_daemon.audit.records import INDEXED_CHARACTERS
-from fuse_daemon.errors import BadRequest
-from fuse_daemon.events import Json
-from fuse_daemon.store.base import StoreError
-from fuse_daemon.store.database import Database, Session
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.core.events import Json
+from fuse_daemon.services.audit.base import AuditQuery
+from fuse_daemon.services.audit.records import INDEXED_CHARACTERS
+from fuse_daemon.services.store.base import StoreError
+from fuse_daemon.services.store.database import Database, Session
 
 PAGE = 200
 _DECISION_FIELDS = {"seq": int, "tool": str, "args": dict, "place": dict, "verdict": str}

@@ -5,11 +5,11 @@ from typing import NoReturn
 
 from msgspec import Struct
 
-from fuse_daemon.audit.chains import Head
-from fuse_daemon.audit.records import digest, is_authentic, parse, to_row
-from fuse_daemon.errors import FuseError
-from fuse_daemon.events import Json
-from fuse_daemon.store.database import Row
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.events import Json
+from fuse_daemon.services.audit.chains import Head
+from fuse_daemon.services.audit.records import digest, is_authentic, parse, to_row
+from fuse_daemon.services.store.database import Row
 
 # Signatures are slow, so they are checked once per chain for this much of the log.
 _UNSETTLED_BYTES = 256 * 1024

@@ -14,11 +14,11 @@ from jwt.algorithms import RSAAlgorithm
 from jwt.utils import base64url_encode
 from msgspec import Struct, field
 
-from fuse_daemon.config.sections.mcp import ToolIdentity
-from fuse_daemon.errors import Unavailable
-from fuse_daemon.events import Json
-from fuse_daemon.principal import DEFAULT_TENANT
-from fuse_daemon.private_files import create_whole
+from fuse_daemon.core.config.sections.mcp import ToolIdentity
+from fuse_daemon.core.errors import Unavailable
+from fuse_daemon.core.events import Json
+from fuse_daemon.core.principal import DEFAULT_TENANT
+from fuse_daemon.core.private_files import create_whole
 
 _BITS = 2048
 

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import jwt
 
-from fuse_daemon.identity.keys import SigningKey
-from fuse_daemon.principal import Principal
-from fuse_daemon.secrets import REDACTED
+from fuse_daemon.core.principal import Principal
+from fuse_daemon.core.secrets import REDACTED
+from fuse_daemon.services.identity.keys import SigningKey
 
 # Each token's claims start with `{"iss":"fuse",`. So this finds the tokens of every loop, whole
 # or cut short, and none has to be remembered.

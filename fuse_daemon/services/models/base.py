@@ -5,8 +5,8 @@ from typing import Protocol
 
 from msgspec import Struct, field
 
-from fuse_daemon.errors import FuseError, TimedOut
-from fuse_daemon.events import Json
+from fuse_daemon.core.errors import FuseError, TimedOut
+from fuse_daemon.core.events import Json
 
 
 class ModelError(FuseError):

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 
 import anyio
 
-from fuse_daemon.events import Json
-from fuse_daemon.models.base import ModelError, Progress
-from fuse_daemon.models.chat.failures import Failure, refusal
-from fuse_daemon.models.chat.reply import ReplyBuilder
-from fuse_daemon.models.chat.stream import ChunkReader
-from fuse_daemon.models.routes.base import Response, Route
+from fuse_daemon.core.events import Json
+from fuse_daemon.services.models.base import ModelError, Progress
+from fuse_daemon.services.models.chat.failures import Failure, refusal
+from fuse_daemon.services.models.chat.reply import ReplyBuilder
+from fuse_daemon.services.models.chat.stream import ChunkReader
+from fuse_daemon.services.models.routes.base import Response, Route
 
 # Keepalives alone must not hold a loop for ever.
 _MAX_SECONDS = 3600

@@ -6,7 +6,8 @@ from uuid import uuid4
 import anyio
 from msgspec.structs import replace
 
-from fuse_daemon.models.base import (
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.services.models.base import (
     ContextOverflow,
     ModelError,
     ModelInfo,
@@ -15,13 +16,12 @@ from fuse_daemon.models.base import (
     Reply,
     Request,
 )
-from fuse_daemon.models.chat.encoder import RequestEncoder
-from fuse_daemon.models.chat.failures import Failure, Unsupported
-from fuse_daemon.models.chat.names import CallIds, ToolNames
-from fuse_daemon.models.exchange import Exchange
-from fuse_daemon.models.routes.base import Route
-from fuse_daemon.models.trace import Trace
-from fuse_daemon.secrets import Secrets
+from fuse_daemon.services.models.chat.encoder import RequestEncoder
+from fuse_daemon.services.models.chat.failures import Failure, Unsupported
+from fuse_daemon.services.models.chat.names import CallIds, ToolNames
+from fuse_daemon.services.models.exchange import Exchange
+from fuse_daemon.services.models.routes.base import Route
+from fuse_daemon.services.models.trace import Trace
 from fuse_proto.text import one_line
 
 _FIRST_WAIT_SECONDS = 0.5

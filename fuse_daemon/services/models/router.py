@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Self
 
 import anyio
 
-from fuse_daemon.config.load import LoadedConfig, home_of
-from fuse_daemon.config.sections.models import Gateway, ModelAlias
-from fuse_daemon.models.base import Model, ModelError, ModelInfo, NoModelConfigured
-from fuse_daemon.models.local import catalog
-from fuse_daemon.models.model import ChatModel
-from fuse_daemon.models.routes.base import Route
-from fuse_daemon.models.routes.child import Children, ChildRoute, Launch
-from fuse_daemon.models.routes.environment import LOCAL_MODEL, PROVIDER, passed_on
-from fuse_daemon.models.trace import Trace
-from fuse_daemon.secrets import Secrets
+from fuse_daemon.core.config.load import LoadedConfig, home_of
+from fuse_daemon.core.config.sections.models import Gateway, ModelAlias
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.services.models.base import Model, ModelError, ModelInfo, NoModelConfigured
+from fuse_daemon.services.models.local import catalog
+from fuse_daemon.services.models.model import ChatModel
+from fuse_daemon.services.models.routes.base import Route
+from fuse_daemon.services.models.routes.child import Children, ChildRoute, Launch
+from fuse_daemon.services.models.routes.environment import LOCAL_MODEL, PROVIDER, passed_on
+from fuse_daemon.services.models.trace import Trace
 
 if TYPE_CHECKING:
-    from fuse_daemon.models.routes.connections import Connections
-    from fuse_daemon.models.routes.gateway import GatewayRoute
+    from fuse_daemon.services.models.routes.connections import Connections
+    from fuse_daemon.services.models.routes.gateway import GatewayRoute
 
 _LOCAL_MAX_TOKENS = 1024
 # Optional parts of httpx that are slow to import: its command line, and HTTP/2.
@@ -84,10 +84,10 @@ class ModelRouter:
             for module in _UNUSED_MODULES:
                 sys.modules.setdefault(module, None)  # type: ignore[arg-type]
             # httpx takes long to import, and imports httpcore only when it is first used.
-            for module in ("fuse_daemon.models.routes.gateway", "httpcore"):
+            for module in ("fuse_daemon.services.models.routes.gateway", "httpcore"):
                 await anyio.to_thread.run_sync(import_module, module)
-        from fuse_daemon.models.routes.connections import Connections
-        from fuse_daemon.models.routes.gateway import GatewayRoute
+        from fuse_daemon.services.models.routes.connections import Connections
+        from fuse_daemon.services.models.routes.gateway import GatewayRoute
 
         self._connections = self._connections or Connections()
         # An alias with a server of its own never gets the shared gateway's key.
@@ -110,7 +110,7 @@ class ModelRouter:
         )
 
     def _provider(self, entry: ModelAlias, key: str, environment: Mapping[str, str]) -> Route:
-        module = "fuse_daemon.models.routes.litellm_child"
+        module = "fuse_daemon.services.models.routes.litellm_child"
         options = {"api_key": key, "api_base": entry.api_base}
         variable = entry.api_key_env or "the provider's variable, such as ANTHROPIC_API_KEY,"
         return ChildRoute(
@@ -127,7 +127,11 @@ class ModelRouter:
         model = home_of(environment) + entry.id[1:] if entry.id.startswith("~/") else entry.id
         return ChildRoute(
             self._children,
-            Launch("fuse_daemon.models.local.child", (model,), passed_on(LOCAL_MODEL, environment)),
+            Launch(
+                "fuse_daemon.services.models.local.child",
+                (model,),
+                passed_on(LOCAL_MODEL, environment),
+            ),
             subject="The local model",
             key_fix="If the model is gated, set HF_TOKEN.",
             model_fix="Name a model on huggingface.co, or a folder by its absolute path.",

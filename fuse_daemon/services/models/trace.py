@@ -10,10 +10,10 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.errors import BadRequest
-from fuse_daemon.events import Json
-from fuse_daemon.models.base import ModelError
-from fuse_daemon.secrets import Secrets
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.core.events import Json
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.services.models.base import ModelError
 from fuse_proto.text import one_line
 
 _FORMAT_VERSION = 1

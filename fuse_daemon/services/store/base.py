@@ -5,8 +5,8 @@ from typing import Literal, Protocol
 
 from msgspec import Struct, field
 
-from fuse_daemon.errors import FuseError, Unavailable
-from fuse_daemon.events import Draft, Event, Json
+from fuse_daemon.core.errors import FuseError, Unavailable
+from fuse_daemon.core.events import Draft, Event, Json
 
 Status = Literal["running", "parked", "done", "error", "cancelled"]
 

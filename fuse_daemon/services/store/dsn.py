@@ -6,7 +6,7 @@ import re
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from fuse_daemon.store.base import StoreError
+from fuse_daemon.services.store.base import StoreError
 from fuse_proto.text import one_line
 
 _DEFAULTS = {

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fuse_daemon.store.base import StoreError
+from fuse_daemon.services.store.base import StoreError
 
 _FULL = "the disk is full. Nothing stored was lost. Free some space and try again"
 _READ_ONLY = (

@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from fuse_daemon.errors import BadRequest, NotFound
-from fuse_daemon.events import Draft, Event, Json
-from fuse_daemon.store.base import Lease, LeaseLost, LoopRecord, Mail, Status, StoreError
-from fuse_daemon.store.database import Database, Row, Session, encode, placeholders
+from fuse_daemon.core.errors import BadRequest, NotFound
+from fuse_daemon.core.events import Draft, Event, Json
+from fuse_daemon.services.store.base import Lease, LeaseLost, LoopRecord, Mail, Status, StoreError
+from fuse_daemon.services.store.database import Database, Row, Session, encode, placeholders
 
 READ_BYTES = 256 * 1024
 READ_EVENTS = 500

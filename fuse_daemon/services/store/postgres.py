@@ -12,10 +12,10 @@ import anyio
 import psycopg
 from msgspec import Struct, field
 
-from fuse_daemon.store import schema
-from fuse_daemon.store.database import Row, Session, T, placeholders
-from fuse_daemon.store.dsn import Dsn
-from fuse_daemon.store.postgres_session import PostgresSession
+from fuse_daemon.services.store import schema
+from fuse_daemon.services.store.database import Row, Session, T, placeholders
+from fuse_daemon.services.store.dsn import Dsn
+from fuse_daemon.services.store.postgres_session import PostgresSession
 
 RETRY_SECONDS = 20.0
 _CONNECTIONS = 8

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from fuse_daemon.events import Draft, Event
-from fuse_daemon.store.base import Lease, Status
-from fuse_daemon.store.database import encode
-from fuse_daemon.store.loops import SqlStore, taken_over
-from fuse_daemon.store.postgres import Postgres, Statement
+from fuse_daemon.core.events import Draft, Event
+from fuse_daemon.services.store.base import Lease, Status
+from fuse_daemon.services.store.database import encode
+from fuse_daemon.services.store.loops import SqlStore, taken_over
+from fuse_daemon.services.store.postgres import Postgres, Statement
 
 # `held` is the fence: without its row nothing is added.
 _APPEND = """

@@ -7,7 +7,7 @@ import psycopg
 from psycopg.adapt import Transformer
 from psycopg.pq import ExecStatus
 
-from fuse_daemon.store.database import Row, Session, escape
+from fuse_daemon.services.store.database import Row, Session, escape
 
 # An advisory lock; the first four bytes spell "fuse".
 _WRITERS_LOCK = 0x66757365_00000002

@@ -1,7 +1,7 @@
 """The tables. To change them, add a step to MIGRATIONS; a released step is never edited."""
 
-from fuse_daemon.store.base import StoreError
-from fuse_daemon.store.database import Session
+from fuse_daemon.services.store.base import StoreError
+from fuse_daemon.services.store.database import Session
 
 # {integer} is 64 bits wide, and {serial} is a key that is never given out twice.
 MIGRATIONS = [

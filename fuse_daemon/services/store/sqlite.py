@@ -13,10 +13,10 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.store import schema
-from fuse_daemon.store.database import Row, Session, T
-from fuse_daemon.store.failures import explained, sqlite_code
-from fuse_daemon.store.peers import Peers
+from fuse_daemon.services.store import schema
+from fuse_daemon.services.store.database import Row, Session, T
+from fuse_daemon.services.store.failures import explained, sqlite_code
+from fuse_daemon.services.store.peers import Peers
 
 FILE_NAME = "fuse.db"
 BUSY_SECONDS = 15.0

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from fuse_client.piped import MAX_BYTES
+from fuse_client.commands.piped import MAX_BYTES
 from tests.client.screens import said
 from tests.support.harness import FUSE, payloads
 from tests.support.scripted_model import call, calls, fail, hang, say
@@ -149,7 +149,7 @@ def test_a_deleted_directory_is_named_as_the_cause(fuse, arguments):
 
 
 def test_the_one_shot_path_imports_nothing_slow():
-    code = "import sys, fuse_client.main, fuse_client.task; print(*sys.modules)"
+    code = "import sys, fuse_client.main, fuse_client.commands.task; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     slow = {"argparse", "asyncio", "dataclasses", "pathlib", "subprocess", "typing", "rich"}
     assert not slow & set(loaded)

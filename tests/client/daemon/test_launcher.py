@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fuse_client.connection import dial
+from fuse_client.daemon.connection import dial
 from fuse_client.errors import ClientError
 from fuse_proto.local import SocketAddress, socket_path
 from tests.support.harness import GATEWAY_KEY, is_gone, wait_for

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fuse_client import asks
-from fuse_client.calls import diff_lines
+from fuse_client.daemon.wire import LineDecoder
+from fuse_client.display import asks
+from fuse_client.display.calls import diff_lines
+from fuse_client.display.style import Paint, clip
 from fuse_client.shell.blocks import Block, BlockSplitter
 from fuse_client.shell.markdown import render
 from fuse_client.shell.wrapping import plain, width_of, wrap
-from fuse_client.style import Paint, clip
-from fuse_client.wire import LineDecoder
 
 quick = settings(max_examples=60)
 PLAIN = Paint(False)

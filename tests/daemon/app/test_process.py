@@ -5,7 +5,7 @@ import pytest
 
 WAIT_FOR_A_CHILD = """
 import os, threading, anyio
-from fuse_daemon.process import prepare_process
+from fuse_daemon.app.process import prepare_process
 
 async def main():
     async with await anyio.open_process(["sh", "-c", "read line; exit 7"]) as child:

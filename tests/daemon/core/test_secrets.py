@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fuse_daemon.agent.streaming import Streamer
-from fuse_daemon.events import ROOT
-from fuse_daemon.secrets import Secrets, environment_secrets
+from fuse_daemon.core.events import ROOT
+from fuse_daemon.core.secrets import Secrets, environment_secrets
+from fuse_daemon.engine.agent.streaming import Streamer
 
 KEY = "sk-abc/def+0123456789"
 

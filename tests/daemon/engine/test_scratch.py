@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from fuse_daemon.scratch import Scratch, remove_leftovers
+from fuse_daemon.engine.scratch import Scratch, remove_leftovers
 
 pytestmark = pytest.mark.anyio
 

@@ -12,9 +12,9 @@ from pydantic import (
     model_validator,
 )
 
-from fuse_daemon.config.fields import AbsolutePath, AnyCase, Duration, HostPort, Section
-from fuse_daemon.config.sections.sandbox import Sandbox
-from fuse_daemon.principal import DEFAULT_TENANT, LOCAL_USER
+from fuse_daemon.core.config.fields import AbsolutePath, AnyCase, Duration, HostPort, Section
+from fuse_daemon.core.config.sections.sandbox import Sandbox
+from fuse_daemon.core.principal import DEFAULT_TENANT, LOCAL_USER
 
 
 def _origin(text: str) -> str:

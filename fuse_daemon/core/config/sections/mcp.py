@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, model_validator
 
-from fuse_daemon.config.fields import (
+from fuse_daemon.core.config.fields import (
     AbsolutePath,
     AnyCase,
     Duration,
@@ -17,7 +17,7 @@ from fuse_daemon.config.fields import (
     Url,
     VariableName,
 )
-from fuse_daemon.secrets import credentials_in, environment_secrets
+from fuse_daemon.core.secrets import credentials_in, environment_secrets
 
 AuthType = Literal["none", "bearer", "static", "oauth2", "identity", "oauth-exchange"]
 _WORD = re.compile(r"[A-Z]?[a-z]*\d{0,4}")

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PositiveInt, SecretStr, model_validator
 
-from fuse_daemon.config.fields import AnyCase, Section, Url, VariableName
-from fuse_daemon.errors import BadRequest
+from fuse_daemon.core.config.fields import AnyCase, Section, Url, VariableName
+from fuse_daemon.core.errors import BadRequest
 from fuse_proto.text import one_line
 
 _BUILT_IN: dict[str, dict[str, Any]] = {

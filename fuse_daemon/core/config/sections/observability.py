@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator, model_validator
 
-from fuse_daemon.config.fields import AbsolutePath, AnyCase, Duration, HostPort, Section
+from fuse_daemon.core.config.fields import AbsolutePath, AnyCase, Duration, HostPort, Section
 
 Level = Annotated[Literal["debug", "info", "warn", "error"], AnyCase]
 _BUDGETED_LABELS = ("tenant_id", "model", "tool")

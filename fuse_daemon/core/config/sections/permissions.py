@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fuse_daemon.config.fields import AbsolutePath, AnyCase, HostPattern, Section, ToolPattern
+from fuse_daemon.core.config.fields import AbsolutePath, AnyCase, HostPattern, Section, ToolPattern
 from fuse_policy.types import Mode
 
 

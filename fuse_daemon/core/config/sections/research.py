@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt, SecretStr
 
-from fuse_daemon.config.fields import AnyCase, HostPort, Section, Url
+from fuse_daemon.core.config.fields import AnyCase, HostPort, Section, Url
 
 
 class CustomSearch(Section):

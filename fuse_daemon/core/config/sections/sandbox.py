@@ -1,6 +1,13 @@
 """`sandbox`."""
 
-from fuse_daemon.config.fields import AbsolutePath, Glob, HostPattern, Port, Section, VariableName
+from fuse_daemon.core.config.fields import (
+    AbsolutePath,
+    Glob,
+    HostPattern,
+    Port,
+    Section,
+    VariableName,
+)
 
 
 class Network(Section):

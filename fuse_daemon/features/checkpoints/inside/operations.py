@@ -6,12 +6,12 @@ import os
 import sys
 import time
 
-from fuse_daemon.checkpoints.inside import snapshot
-from fuse_daemon.checkpoints.inside.store import Refusal, Store, split
+from fuse_daemon.features.checkpoints.inside import snapshot
+from fuse_daemon.features.checkpoints.inside.store import Refusal, Store, split
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fuse_daemon.checkpoints.inside.store import Json
+    from fuse_daemon.features.checkpoints.inside.store import Json
 
 MAX_DIFF_BYTES = 1 << 20
 _MAX_DIFF_PATHS = 2000
@@ -53,7 +53,7 @@ def diff(store: Store, order: "Json") -> "Json":
 
 def undo(store: Store, order: "Json") -> "Json":
     """An undo is recorded like a request, so the next one takes it back."""
-    from fuse_daemon.checkpoints.inside import restore
+    from fuse_daemon.features.checkpoints.inside import restore
 
     if not (recorded := store.requests(order["loop"])):
         return {"changes": [], "skipped": [], "applied": False}

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from fuse_daemon.checkpoints.inside.snapshot import is_plain_path, usual_mode
-from fuse_daemon.checkpoints.inside.store import Store, joined, split
+from fuse_daemon.features.checkpoints.inside.snapshot import is_plain_path, usual_mode
+from fuse_daemon.features.checkpoints.inside.store import Store, joined, split
 
 _SYMLINK = -1
 _BATCH = 8

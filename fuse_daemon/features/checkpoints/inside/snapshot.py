@@ -8,11 +8,11 @@ import os
 import stat
 import time
 
-from fuse_daemon.checkpoints.inside.store import Refusal, Store, joined, split
+from fuse_daemon.features.checkpoints.inside.store import Refusal, Store, joined, split
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fuse_daemon.checkpoints.inside.store import Json
+    from fuse_daemon.features.checkpoints.inside.store import Json
 
 MAX_FILES = 200_000
 MAX_BYTES = 1 << 30

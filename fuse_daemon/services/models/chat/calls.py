@@ -4,10 +4,10 @@ import json
 
 from msgspec import Struct, field
 
-from fuse_daemon.events import Json
-from fuse_daemon.models.base import ToolCall
-from fuse_daemon.models.chat.failures import Failure
-from fuse_daemon.models.chat.names import CallIds, ToolNames
+from fuse_daemon.core.events import Json
+from fuse_daemon.services.models.base import ToolCall
+from fuse_daemon.services.models.chat.failures import Failure
+from fuse_daemon.services.models.chat.names import CallIds, ToolNames
 
 MAX_CALLS = 256
 MAX_ARGUMENT_DEPTH = 64

@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator, Sequence, Set
 from weakref import WeakKeyDictionary
 
-from fuse_daemon.events import Json
-from fuse_daemon.models.base import (
+from fuse_daemon.core.events import Json
+from fuse_daemon.services.models.base import (
     AssistantMessage,
     Message,
     ModelInfo,
@@ -19,8 +19,8 @@ from fuse_daemon.models.base import (
     ToolSpec,
     UserMessage,
 )
-from fuse_daemon.models.chat.failures import Unsupported
-from fuse_daemon.models.chat.names import CallIds, ToolNames
+from fuse_daemon.services.models.chat.failures import Unsupported
+from fuse_daemon.services.models.chat.names import CallIds, ToolNames
 
 # These models cache a prompt only up to a marker. The others do it unasked.
 _NEEDS_CACHE_MARKERS = re.compile(r"claude|anthropic|sonnet|opus|haiku", re.I)

@@ -4,11 +4,11 @@ import math
 from contextlib import suppress
 from typing import Any
 
-from fuse_daemon.events import Json
-from fuse_daemon.models.base import AssistantMessage, Reply
-from fuse_daemon.models.chat.calls import CallAssembler, nested_too_deeply
-from fuse_daemon.models.chat.failures import Failure, stream_error
-from fuse_daemon.models.chat.names import CallIds, ToolNames
+from fuse_daemon.core.events import Json
+from fuse_daemon.services.models.base import AssistantMessage, Reply
+from fuse_daemon.services.models.chat.calls import CallAssembler, nested_too_deeply
+from fuse_daemon.services.models.chat.failures import Failure, stream_error
+from fuse_daemon.services.models.chat.names import CallIds, ToolNames
 
 _REASONING_TEXTS = ("reasoning_content", "reasoning")
 _REASONING_BLOCKS = ("thinking_blocks", "reasoning_details")

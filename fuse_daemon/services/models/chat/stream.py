@@ -4,8 +4,8 @@ import codecs
 import json
 from collections.abc import Iterator
 
-from fuse_daemon.events import Json
-from fuse_daemon.models.chat.failures import Failure, stream_error
+from fuse_daemon.core.events import Json
+from fuse_daemon.services.models.chat.failures import Failure, stream_error
 
 MAX_REPLY_BYTES = 64 << 20
 MAX_EVENT_BYTES = 8 << 20

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from fuse_daemon.models.base import ModelError
+from fuse_daemon.services.models.base import ModelError
 
 DEFAULT_CONTEXT_WINDOW = 8192
 NO_ENGINE = (

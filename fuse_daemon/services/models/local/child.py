@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from fuse_daemon.events import Json
-from fuse_daemon.models.base import ModelError
-from fuse_daemon.models.local import catalog, hub, tool_text
-from fuse_daemon.models.routes.child_side import DONE, event, incoming_calls
+from fuse_daemon.core.events import Json
+from fuse_daemon.services.models.base import ModelError
+from fuse_daemon.services.models.local import catalog, hub, tool_text
+from fuse_daemon.services.models.routes.child_side import DONE, event, incoming_calls
 from fuse_proto.text import one_line
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import huggingface_hub as hub
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
-from fuse_daemon.models.base import ModelError
+from fuse_daemon.services.models.base import ModelError
 
 # Data only: no pickle and no code.
 _FILES: dict[str, Any] = {

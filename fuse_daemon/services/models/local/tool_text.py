@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from importlib.resources import files
 from string import Template
 
-from fuse_daemon.events import Json
+from fuse_daemon.core.events import Json
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 

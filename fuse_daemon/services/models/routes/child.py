@@ -16,9 +16,9 @@ import anyio
 from anyio.abc import Process, UNIXSocketStream
 from msgspec import Struct, field
 
-from fuse_daemon.models.chat.failures import Failure
-from fuse_daemon.models.routes.base import Response
-from fuse_daemon.models.routes.child_side import DONE
+from fuse_daemon.services.models.chat.failures import Failure
+from fuse_daemon.services.models.routes.base import Response
+from fuse_daemon.services.models.routes.child_side import DONE
 
 _MAX_CHILDREN = 4
 _BROKEN = (OSError, anyio.BrokenResourceError)

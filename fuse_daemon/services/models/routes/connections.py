@@ -10,7 +10,7 @@ import anyio
 import httpx
 from msgspec import Struct
 
-from fuse_daemon.models.base import ModelError
+from fuse_daemon.services.models.base import ModelError
 from fuse_proto.hosts import is_loopback
 
 _MAX_IDLE = 64

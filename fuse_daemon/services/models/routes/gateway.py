@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager
 import anyio
 import httpx
 
-from fuse_daemon.models.base import ModelError
-from fuse_daemon.models.chat.failures import MAX_ATTEMPTS, Failure
-from fuse_daemon.models.routes.base import Response
-from fuse_daemon.models.routes.connections import Connections, Destination
+from fuse_daemon.services.models.base import ModelError
+from fuse_daemon.services.models.chat.failures import MAX_ATTEMPTS, Failure
+from fuse_daemon.services.models.routes.base import Response
+from fuse_daemon.services.models.routes.connections import Connections, Destination
 from fuse_proto import __version__
 
 _CONNECT_SECONDS = 10

@@ -8,7 +8,7 @@ import socket
 from contextlib import suppress
 from typing import Any
 
-from fuse_daemon.models.routes.child_side import DONE, event, incoming_calls
+from fuse_daemon.services.models.routes.child_side import DONE, event, incoming_calls
 
 _MAX_REQUEST_BYTES = 1 << 30
 # The daemon has its own, shorter limits.

@@ -5,15 +5,15 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from fuse_daemon.bindings.net import messages
-from fuse_daemon.bindings.net.address import names_loopback
-from fuse_daemon.bindings.net.callers import DEV_CALLER, Tokens, principal_of
-from fuse_daemon.bindings.net.refusals import refusal
-from fuse_daemon.bindings.net.server import callers_for
-from fuse_daemon.config.sections.loop_server import AuthEntry, LoopServer
-from fuse_daemon.errors import FuseError
-from fuse_daemon.events import Event
-from fuse_daemon.store.base import StoreError
+from fuse_daemon.api.net import messages
+from fuse_daemon.api.net.address import names_loopback
+from fuse_daemon.api.net.refusals import refusal
+from fuse_daemon.api.net.server import callers_for
+from fuse_daemon.core.config.sections.loop_server import AuthEntry, LoopServer
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.events import Event
+from fuse_daemon.services.identity.callers import DEV_CALLER, Tokens, principal_of
+from fuse_daemon.services.store.base import StoreError
 
 
 @pytest.mark.parametrize("addr", ["127.0.0.1:1", "127.8.9.1:1", "[::1]:1", "LocalHost:1"])

@@ -2,8 +2,8 @@ from textwrap import dedent
 
 import pytest
 
-from fuse_daemon.config.document import ConfigError
-from fuse_daemon.config.load import load_config
+from fuse_daemon.core.config.document import ConfigError
+from fuse_daemon.core.config.load import load_config
 
 
 class Setup:

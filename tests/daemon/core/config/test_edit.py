@@ -6,16 +6,16 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fuse_daemon.config import splice
-from fuse_daemon.config.document import ConfigError, parse
-from fuse_daemon.config.edit import (
+from fuse_daemon.core.config import splice
+from fuse_daemon.core.config.document import ConfigError, parse
+from fuse_daemon.core.config.edit import (
     add_mcp_server,
     add_project_host,
     add_project_rule,
     remove_mcp_server,
     set_keys,
 )
-from fuse_daemon.errors import NotFound
+from fuse_daemon.core.errors import NotFound
 
 LAYOUTS = [
     "",

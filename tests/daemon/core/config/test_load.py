@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fuse_daemon.config.credentials import config_secrets
-from fuse_daemon.config.document import ConfigError
-from fuse_daemon.config.load import load_config, parse_user_file
-from fuse_daemon.config.schema import Config
-from fuse_daemon.errors import BadRequest
+from fuse_daemon.core.config.credentials import config_secrets
+from fuse_daemon.core.config.document import ConfigError
+from fuse_daemon.core.config.load import load_config, parse_user_file
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.errors import BadRequest
 from fuse_policy.types import Mode, Pattern, Settings
 
 SECRET = "sk-do-not-print-4711"

@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
-from fuse_daemon.config.document import parse
-from fuse_daemon.config.schema import Config
-from fuse_daemon.config.validate import schema_keys
+from fuse_daemon.core.config.document import parse
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.config.validate import schema_keys
 
-MANUAL = (Path(__file__).parents[3] / "docs/configuration.md").read_text()
+MANUAL = (Path(__file__).parents[4] / "docs/configuration.md").read_text()
 DEFAULTS = {
     tuple(re.sub(r"<\w+>", "*", key).replace("[]", ".*").split(".")): default
     for key, default in re.findall(r"^\| `(\S+)` \| (?:`(.+?)` )?\| ?.*\|$", MANUAL, re.M)

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from fuse_daemon.config.document import ConfigError, parse
-from fuse_daemon.config.load import load_config
-from fuse_daemon.config.local_file import tighten
-from fuse_daemon.config.schema import Config
-from fuse_daemon.config.sections.sandbox import Sandbox
-from fuse_daemon.config.validate import schema_keys
+from fuse_daemon.core.config.document import ConfigError, parse
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.config.local_file import tighten
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.config.sections.sandbox import Sandbox
+from fuse_daemon.core.config.validate import schema_keys
 from fuse_policy.types import Pattern
 
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fuse_daemon.agent.subagents import _Slot
+from fuse_daemon.engine.agent.subagents import _Slot
 
 # A spawn: the steps before it begins, the steps that its child runs, and whether it then fails.
 SPAWNS = st.tuples(st.integers(0, 12), st.integers(0, 6), st.booleans())

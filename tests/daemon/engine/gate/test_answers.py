@@ -2,7 +2,7 @@
 
 import pytest
 
-from fuse_daemon.gate.answers import Answers, stand_in
+from fuse_daemon.engine.gate.approval_mode import Answers, stand_in
 from fuse_policy.types import Concern, Decision, Layer, Verdict
 
 

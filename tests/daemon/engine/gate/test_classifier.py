@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from fuse_daemon.gate import classifier as module
-from fuse_daemon.gate.classifier import DENIALS_IN_ALL, Classifier
+from fuse_daemon.engine.gate import classifier as module
+from fuse_daemon.engine.gate.classifier import DENIALS_IN_ALL, Classifier
 from fuse_policy.types import Call, Place
 
 pytestmark = pytest.mark.anyio

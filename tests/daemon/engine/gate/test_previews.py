@@ -3,16 +3,16 @@
 import anyio
 import pytest
 
-from fuse_daemon.audit.base import AuditQuery
-from fuse_daemon.errors import BadRequest, NotFound, Unavailable
-from fuse_daemon.gate.answers import Answers
-from fuse_daemon.gate.approval import Approvals
-from fuse_daemon.gate.asks import Answer, Asks
-from fuse_daemon.gate.gate import LoopGate
-from fuse_daemon.gate.recorder import Recorder
-from fuse_daemon.principal import LOCAL_USER
-from fuse_daemon.secrets import Secrets
-from fuse_daemon.tools.base import CallContext
+from fuse_daemon.core.errors import BadRequest, NotFound, Unavailable
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.gate.approval import Approvals
+from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.gate.asks import Answer, Asks
+from fuse_daemon.engine.gate.gate import LoopGate
+from fuse_daemon.engine.gate.recorder import Recorder
+from fuse_daemon.engine.tool import CallContext
+from fuse_daemon.services.audit.base import AuditQuery
 from tests.policy.gate import Gate, settings
 from tests.support.scripted_model import call
 from tests.support.stores import TTL, Site, loop

@@ -3,11 +3,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fuse_daemon.agent.history import History
-from fuse_daemon.events import Draft, Event
-from fuse_daemon.models.base import AssistantMessage, ToolMessage
-from fuse_daemon.runtime.state import LoopState
-from fuse_daemon.tools.base import ToolResult
+from fuse_daemon.core.events import Draft, Event
+from fuse_daemon.engine.agent.history import History
+from fuse_daemon.engine.hosting.state import LoopState
+from fuse_daemon.engine.tool import ToolResult
+from fuse_daemon.services.models.base import AssistantMessage, ToolMessage
 
 
 @st.composite

@@ -6,10 +6,10 @@ import subprocess
 import anyio
 import pytest
 
-from fuse_daemon.checkpoints import keeper as module
-from fuse_daemon.checkpoints.keeper import Keeper
-from fuse_daemon.config.schema import Config
-from fuse_daemon.errors import FuseError
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.features.checkpoints import manager as module
+from fuse_daemon.features.checkpoints.manager import Keeper
 from tests.support.git_project import GitProject
 
 

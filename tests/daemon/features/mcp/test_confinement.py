@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from starlette.responses import PlainTextResponse
 
-from fuse_daemon.mcp.log import read_log
-from fuse_daemon.mcp.owner import server_folder
+from fuse_daemon.features.mcp.log import read_log
+from fuse_daemon.features.mcp.owner import server_folder
 from tests.support.mcp import PATIENT, SCRIPT, attached, eventually, serve, stdio
 
 pytestmark = pytest.mark.anyio

@@ -1,7 +1,7 @@
 import pytest
 
-from fuse_daemon.config.credentials import config_secrets
-from fuse_daemon.config.schema import Config
+from fuse_daemon.core.config.credentials import config_secrets
+from fuse_daemon.core.config.schema import Config
 
 
 def config_with(path, **entry):

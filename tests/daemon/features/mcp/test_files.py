@@ -2,8 +2,8 @@ import resource
 
 import pytest
 
-from fuse_daemon.errors import Unavailable
-from fuse_daemon.mcp import files
+from fuse_daemon.core.errors import Unavailable
+from fuse_daemon.features.mcp import files
 
 
 def test_a_write_that_fails_keeps_the_old_file_and_leaves_no_draft(tmp_path):

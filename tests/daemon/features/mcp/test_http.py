@@ -12,8 +12,8 @@ from mcp.shared.exceptions import MCPError
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response, StreamingResponse
 
-from fuse_daemon.mcp.demo.rentals import Rentals, shared_key
-from fuse_daemon.principal import Principal
+from fuse_daemon.app.demo.rentals import Rentals, shared_key
+from fuse_daemon.core.principal import Principal
 from tests.support.mcp import (
     PATIENT,
     attached,

@@ -1,6 +1,6 @@
 import pytest
 
-from fuse_daemon.principal import Principal
+from fuse_daemon.core.principal import Principal
 from tests.support.mcp import attached, stdio
 
 pytestmark = pytest.mark.anyio

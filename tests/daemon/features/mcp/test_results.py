@@ -3,7 +3,7 @@ from base64 import b64encode
 import pytest
 from mcp_types import CallToolResult
 
-from fuse_daemon.mcp.results import MAX_TEXT, from_call
+from fuse_daemon.features.mcp.results import MAX_TEXT, from_call
 
 
 def convert(*content, **more):

@@ -8,9 +8,9 @@ import anyio
 import psutil
 import pytest
 
-from fuse_daemon.mcp.log import read_log
-from fuse_daemon.mcp.owner import server_folder
-from fuse_daemon.tools.base import BadArguments
+from fuse_daemon.engine.tool import BadArguments
+from fuse_daemon.features.mcp.log import read_log
+from fuse_daemon.features.mcp.owner import server_folder
 from tests.support.mcp import PATIENT, SCRIPT, attached, eventually, stdio
 
 pytestmark = pytest.mark.anyio
@@ -188,9 +188,9 @@ async def test_arguments_that_json_cannot_carry_are_refused(tmp_path, value):
 def test_without_servers_the_sdk_is_never_imported():
     program = """
 import sys, types, anyio
-import fuse_daemon.service, fuse_daemon.identity.jwks
-from fuse_daemon.config.schema import Config
-from fuse_daemon.mcp.attach import attach
+import fuse_daemon.app.service, fuse_daemon.api.net.jwks
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.features.mcp.extension import attach
 part = attach(types.SimpleNamespace(config=Config()))
 print(anyio.run(part.operations()["loop.mcp"], {}), part.tools())
 print({"mcp", "mcp_types", "httpx2", "jwt", "jsonschema"} & set(sys.modules))

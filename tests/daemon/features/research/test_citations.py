@@ -1,7 +1,7 @@
 import pytest
 
-from fuse_daemon.events import ROOT, Event, Node
-from fuse_daemon.research.citations import Citations
+from fuse_daemon.core.events import ROOT, Event, Node
+from fuse_daemon.features.research.citations import Citations
 
 pytestmark = pytest.mark.anyio
 

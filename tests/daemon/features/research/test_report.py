@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fuse_daemon.research.report import faults, source_key
+from fuse_daemon.features.research.report import faults, source_key
 
 A, B = "https://a.example/one", "https://b.example/wiki/K%C3%B6ln_(Stadt)"
 FAKE = "https://a.example/one/invented"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fuse_daemon.skills.skill import MAX_BYTES, BrokenSkill, parse_skill
+from fuse_daemon.features.skills.skill import MAX_BYTES, BrokenSkill, parse_skill
 
 
 def parse(text):

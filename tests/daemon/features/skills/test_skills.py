@@ -3,13 +3,13 @@ import os
 import pytest
 
 from fuse_client.shell.commands import BUILT_IN
-from fuse_daemon.config.schema import Config
-from fuse_daemon.context import LoopContext
-from fuse_daemon.principal import LOCAL_USER, Principal
-from fuse_daemon.secrets import Secrets
-from fuse_daemon.skills.catalog import SHELL_COMMANDS
-from fuse_daemon.skills.equipment import LISTING_BUDGET, Skills
-from fuse_daemon.tools.base import CallContext
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.principal import LOCAL_USER, Principal
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.tool import CallContext
+from fuse_daemon.features.skills.catalog import SHELL_COMMANDS
+from fuse_daemon.features.skills.extension import LISTING_BUDGET, Skills
 
 pytestmark = pytest.mark.anyio
 

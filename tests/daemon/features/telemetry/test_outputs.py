@@ -9,8 +9,8 @@ import threading
 
 import pytest
 
-from fuse_daemon.errors import FuseError
-from fuse_daemon.telemetry.backlog import Backlog
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.features.telemetry.export_queue import Backlog
 from tests.support.harness import wait_for
 from tests.support.telemetry import Receiver, log_lines, total
 from tests.support.telemetry_rig import open_rig

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fuse_daemon.telemetry.steps import Context, parse_traceparent
-from fuse_daemon.telemetry.trail import _HANDLERS
+from fuse_daemon.features.telemetry.loop_trace import _HANDLERS
+from fuse_daemon.features.telemetry.steps import Context, parse_traceparent
 from tests.support.telemetry import TRACEPARENT, Receiver, log_lines, samples, total
 from tests.support.telemetry_rig import LOOP, open_rig
 
@@ -232,8 +232,8 @@ def test_a_bad_traceparent_is_ignored(header):
 def test_only_the_libraries_of_enabled_signals_are_imported(signal, expected):
     program = f"""
 import sys, anyio
-from fuse_daemon.config.schema import Config
-from fuse_daemon.telemetry.open import open_telemetry
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.features.telemetry.open import open_telemetry
 async def main():
     settings = { ({signal: {"enabled": True}} if signal else {}) }
     async with open_telemetry(None, Config.model_validate({{"observability": settings}})):

@@ -7,15 +7,15 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-import fuse_daemon.compose
-from fuse_daemon.config.schema import Config
-from fuse_daemon.config.sections.observability import Traces
-from fuse_daemon.errors import LimitReached
-from fuse_daemon.telemetry.labels import admitted_labels
-from fuse_daemon.telemetry.overrides import MAX_PER_TENANT, Overrides
-from fuse_daemon.telemetry.scrape import scrape_route
-from fuse_daemon.telemetry.signals import open_signals
-from fuse_daemon.tools.base import BuiltinTool
+import fuse_daemon.app.compose
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.config.sections.observability import Traces
+from fuse_daemon.core.errors import LimitReached
+from fuse_daemon.engine.tool import BuiltinTool
+from fuse_daemon.features.telemetry.labels import admitted_labels
+from fuse_daemon.features.telemetry.overrides import MAX_PER_TENANT, Overrides
+from fuse_daemon.features.telemetry.scrape import scrape_route
+from fuse_daemon.features.telemetry.signals import open_signals
 from fuse_policy.types import BUILT_IN_TOOLS
 
 
@@ -107,7 +107,7 @@ def test_pins_come_first_and_instances_agree_on_the_rest():
 def test_the_manual_lists_every_metric():
     package = Path(fuse_daemon.__file__).parent
     manual = (package.parent / "docs/operations.md").read_text()
-    names = yaml.safe_load((package / "telemetry/metrics.yml").read_text())
+    names = yaml.safe_load((package / "features/telemetry/metrics.yml").read_text())
     assert [name for name in names if f"`{name}`" not in manual] == []
 
 

@@ -5,13 +5,13 @@ import anyio
 import pytest
 from msgspec.structs import replace
 
-from fuse_daemon.config.schema import Config
-from fuse_daemon.context import LoopContext
-from fuse_daemon.errors import FuseError
-from fuse_daemon.principal import Principal
-from fuse_daemon.secrets import Secrets
-from fuse_daemon.tools.base import CallContext, Ruling
-from fuse_daemon.web.equipment import Web
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.principal import Principal
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.engine.tool import CallContext, Ruling
+from fuse_daemon.features.web.extension import Web
 from tests.support.web_site import WebSite
 
 

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
-from fuse_daemon.web.extract import Unreadable, extract
-from fuse_daemon.web.words import cut_at_word
+from fuse_daemon.features.web.extract import Unreadable, extract
+from fuse_daemon.features.web.words import cut_at_word
 from tests.support.web_site import article
 
 TEXT = "The quick brown fox jumps over the lazy dog again and again"

@@ -7,10 +7,10 @@ import anyio
 import httpx
 import pytest
 
-from fuse_daemon.errors import FuseError
-from fuse_daemon.web import download
-from fuse_daemon.web.cache import Cache
-from fuse_daemon.web.fetcher import checked_addresses
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.features.web import download
+from fuse_daemon.features.web.cache import Cache
+from fuse_daemon.features.web.fetcher import checked_addresses
 from fuse_policy.fetch.url import parse_url
 from tests.support.web_site import Page, WebSite, article, page, redirect
 

@@ -6,7 +6,7 @@ import anyio
 import psutil
 import pytest
 
-from fuse_daemon.web import parser
+from fuse_daemon.features.web import parser
 from tests.support.web_site import article, page
 
 pytestmark = pytest.mark.anyio
@@ -25,7 +25,9 @@ async def tools(open_web, site, monkeypatch):
 def workers():
     children = psutil.Process().children(recursive=True)
     running = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-    return [c for c in running if c.cmdline()[2:4] == ["-m", "fuse_daemon.web.parser_worker"]]
+    return [
+        c for c in running if c.cmdline()[2:4] == ["-m", "fuse_daemon.features.web.parser_worker"]
+    ]
 
 
 async def test_one_confined_parser_serves_a_request(tools, site, tmp_path):

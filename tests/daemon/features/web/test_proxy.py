@@ -5,7 +5,7 @@ from base64 import b64encode
 import httpx
 import pytest
 
-from fuse_daemon.models.routes.connections import Destination
+from fuse_daemon.services.models.routes.connections import Destination
 from tests.support.web_site import WebSite, json_page, page
 
 pytestmark = pytest.mark.anyio

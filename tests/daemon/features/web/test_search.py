@@ -5,7 +5,7 @@ from email.utils import formatdate
 import anyio
 import pytest
 
-from fuse_daemon.web.pace import seconds_to_wait
+from fuse_daemon.features.web.rate_limit import seconds_to_wait
 from tests.support.web_site import Page, json_page, page
 
 pytestmark = pytest.mark.anyio

@@ -5,10 +5,10 @@ import threading
 import anyio
 import pytest
 
-from fuse_daemon.audit import log as module
-from fuse_daemon.audit.chains import read_heads
-from fuse_daemon.events import Draft
-from fuse_daemon.store.base import StoreError
+from fuse_daemon.core.events import Draft
+from fuse_daemon.services.audit import log as module
+from fuse_daemon.services.audit.chains import read_heads
+from fuse_daemon.services.store.base import StoreError
 from tests.support.stores import TTL, Site, entry, loop, until
 
 pytestmark = pytest.mark.anyio

@@ -4,10 +4,10 @@ from datetime import datetime
 import pytest
 from msgspec.structs import asdict
 
-from fuse_daemon.audit import search
-from fuse_daemon.audit.base import AuditQuery
-from fuse_daemon.audit.review import verify_store
-from fuse_daemon.errors import BadRequest
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.services.audit import search
+from fuse_daemon.services.audit.base import AuditQuery
+from fuse_daemon.services.audit.review import verify_store
 from tests.support.stores import TTL, entry, loop
 
 pytestmark = pytest.mark.anyio

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fuse_daemon.audit import verifier
-from fuse_daemon.audit.base import AuditQuery
-from fuse_daemon.audit.records import digest
-from fuse_daemon.audit.review import export, prune, verify_export, verify_store
-from fuse_daemon.audit.verifier import Damage
-from fuse_daemon.errors import FuseError
-from fuse_daemon.store.base import StoreError
-from fuse_daemon.store.database import encode
+from fuse_daemon.core.errors import FuseError
+from fuse_daemon.services.audit import verifier
+from fuse_daemon.services.audit.base import AuditQuery
+from fuse_daemon.services.audit.records import digest
+from fuse_daemon.services.audit.review import export, prune, verify_export, verify_store
+from fuse_daemon.services.audit.verifier import Damage
+from fuse_daemon.services.store.base import StoreError
+from fuse_daemon.services.store.database import encode
 from tests.support.stores import TTL, Site, entry, loop
 
 pytestmark = pytest.mark.anyio

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fuse_daemon.config.schema import Config
-from fuse_daemon.config.sections.mcp import ToolIdentity
-from fuse_daemon.errors import Unavailable
-from fuse_daemon.identity.keys import SigningKey, key_set, signing_key
-from fuse_daemon.identity.tokens import Minter, without_tokens
-from fuse_daemon.mcp.faults import key_warnings
-from fuse_daemon.principal import Principal
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.config.sections.mcp import ToolIdentity
+from fuse_daemon.core.errors import Unavailable
+from fuse_daemon.core.principal import Principal
+from fuse_daemon.features.mcp.faults import key_warnings
+from fuse_daemon.services.identity.keys import SigningKey, key_set, signing_key
+from fuse_daemon.services.identity.tokens import Minter, without_tokens
 
 KEY = "a-shared-key-of-more-than-32-bytes"
 

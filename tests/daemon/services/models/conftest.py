@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from fuse_daemon.models.router import ModelRouter
+from fuse_daemon.services.models.router import ModelRouter
 from tests.support.model_calls import Opener
 from tests.support.scripted_model import ScriptedModel
 
@@ -21,7 +21,7 @@ async def open_model(server, tmp_path):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("fuse_daemon.models.model._FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr("fuse_daemon.services.models.model._FIRST_WAIT_SECONDS", 0.001)
 
 
 @pytest.fixture

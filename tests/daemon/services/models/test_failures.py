@@ -5,12 +5,12 @@ from email.utils import formatdate
 import anyio
 import pytest
 
-from fuse_daemon.config.load import load_config
-from fuse_daemon.errors import BadRequest
-from fuse_daemon.models.base import ContextOverflow, ModelError, ModelTimeout
-from fuse_daemon.models.chat.failures import refusal
-from fuse_daemon.models.routes.gateway import GatewayRoute
-from fuse_daemon.secrets import Secrets
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.services.models.base import ContextOverflow, ModelError, ModelTimeout
+from fuse_daemon.services.models.chat.failures import refusal
+from fuse_daemon.services.models.routes.gateway import GatewayRoute
 from tests.support.model_calls import Watcher, ask
 from tests.support.scripted_model import DONE, delta, fail, hang, raw, say
 

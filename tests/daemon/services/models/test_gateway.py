@@ -9,12 +9,12 @@ import httpx
 import pytest
 from msgspec.structs import replace
 
-from fuse_daemon.config.load import load_config
-from fuse_daemon.config.sections.models import Gateway
-from fuse_daemon.errors import BadRequest
-from fuse_daemon.models.base import ModelError, NoModelConfigured, UserMessage
-from fuse_daemon.models.routes.connections import Destination
-from fuse_daemon.secrets import Secrets
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.config.sections.models import Gateway
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.services.models.base import ModelError, NoModelConfigured, UserMessage
+from fuse_daemon.services.models.routes.connections import Destination
 from tests.support.model_calls import ask
 from tests.support.scripted_model import DONE, ScriptedModel, delta, fail, raw, say
 

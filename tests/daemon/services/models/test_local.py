@@ -6,9 +6,9 @@ import anyio
 import psutil
 import pytest
 
-from fuse_daemon.models.base import ContextOverflow, ModelError, UserMessage
-from fuse_daemon.models.local import tool_text
-from fuse_daemon.models.local.catalog import Machine, choose
+from fuse_daemon.services.models.base import ContextOverflow, ModelError, UserMessage
+from fuse_daemon.services.models.local import tool_text
+from fuse_daemon.services.models.local.catalog import Machine, choose
 from tests.support.harness import is_gone
 from tests.support.model_calls import Watcher, ask
 from tests.support.tiny_model import WINDOW, cache_tiny_model, write_tiny_model

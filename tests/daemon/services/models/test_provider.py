@@ -6,9 +6,9 @@ import anyio
 import psutil
 import pytest
 
-from fuse_daemon.models.base import ContextOverflow, ModelError, ToolMessage, UserMessage
-from fuse_daemon.models.router import ModelRouter
-from fuse_daemon.models.routes.environment import LOCAL_MODEL, PROVIDER, passed_on
+from fuse_daemon.services.models.base import ContextOverflow, ModelError, ToolMessage, UserMessage
+from fuse_daemon.services.models.router import ModelRouter
+from fuse_daemon.services.models.routes.environment import LOCAL_MODEL, PROVIDER, passed_on
 from tests.support.model_calls import Opener, Watcher, ask
 from tests.support.scripted_model import call, calls, fail, hang, raw, say
 

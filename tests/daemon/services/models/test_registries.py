@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from fuse_daemon.models.setup.registries import host_of, registry_hosts
+from fuse_daemon.app.init.registries import host_of, registry_hosts
 
 PIP = """case $1 in
 config) echo "global.trusted-host='https://unrelated.example'";;

@@ -5,8 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fuse_daemon.models.base import AssistantMessage, ToolCall, ToolMessage, ToolSpec, UserMessage
-from fuse_daemon.models.chat.names import ToolNames
+from fuse_daemon.services.models.base import (
+    AssistantMessage,
+    ToolCall,
+    ToolMessage,
+    ToolSpec,
+    UserMessage,
+)
+from fuse_daemon.services.models.chat.names import ToolNames
 from tests.support.model_calls import Watcher, ask
 from tests.support.scripted_model import DONE, Answer, call, delta, fail, raw, say
 

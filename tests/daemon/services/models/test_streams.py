@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fuse_daemon.models.chat.calls import MAX_CALLS
-from fuse_daemon.models.chat.failures import Failure
-from fuse_daemon.models.chat.names import CallIds, ToolNames
-from fuse_daemon.models.chat.reply import ReplyBuilder
-from fuse_daemon.models.chat.stream import MAX_EVENT_BYTES, MAX_REPLY_BYTES, ChunkReader
+from fuse_daemon.services.models.chat.calls import MAX_CALLS
+from fuse_daemon.services.models.chat.failures import Failure
+from fuse_daemon.services.models.chat.names import CallIds, ToolNames
+from fuse_daemon.services.models.chat.reply import ReplyBuilder
+from fuse_daemon.services.models.chat.stream import MAX_EVENT_BYTES, MAX_REPLY_BYTES, ChunkReader
 from tests.support.scripted_model import DONE, delta
 
 quick = settings(max_examples=150)

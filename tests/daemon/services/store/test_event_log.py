@@ -6,10 +6,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from fuse_daemon.errors import BadRequest, NotFound
-from fuse_daemon.events import Draft, Node
-from fuse_daemon.store.base import LeaseLost
-from fuse_daemon.store.loops import READ_BYTES
+from fuse_daemon.core.errors import BadRequest, NotFound
+from fuse_daemon.core.events import Draft, Node
+from fuse_daemon.services.store.base import LeaseLost
+from fuse_daemon.services.store.loops import READ_BYTES
 from tests.support.stores import TTL, loop, read_all
 
 AWKWARD = "nul\0 lone\udc80 é 100% ? '\\ \x01"

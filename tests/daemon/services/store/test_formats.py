@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from fuse_daemon.audit.base import AuditQuery
-from fuse_daemon.audit.review import verify_export, verify_store
-from fuse_daemon.events import Draft
-from fuse_daemon.store import schema
-from fuse_daemon.store.base import StoreError
+from fuse_daemon.core.events import Draft
+from fuse_daemon.services.audit.base import AuditQuery
+from fuse_daemon.services.audit.review import verify_export, verify_store
+from fuse_daemon.services.store import schema
+from fuse_daemon.services.store.base import StoreError
 from tests.support.stores import TTL, Site, entry, loop, read_all
 
 pytestmark = pytest.mark.anyio

@@ -1,9 +1,9 @@
 import anyio
 import pytest
 
-from fuse_daemon.audit.base import AuditQuery
-from fuse_daemon.events import Draft
-from fuse_daemon.store.base import LeaseLost
+from fuse_daemon.core.events import Draft
+from fuse_daemon.services.audit.base import AuditQuery
+from fuse_daemon.services.store.base import LeaseLost
 from tests.support.stores import TTL, entry, loop, read_all, until
 
 pytestmark = pytest.mark.anyio

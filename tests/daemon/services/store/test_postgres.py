@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 import pytest
 
-from fuse_daemon.audit.review import verify_store
-from fuse_daemon.events import Draft
-from fuse_daemon.store import postgres as driver
-from fuse_daemon.store.base import LeaseLost, StoreError
+from fuse_daemon.core.events import Draft
+from fuse_daemon.services.audit.review import verify_store
+from fuse_daemon.services.store import postgres as driver
+from fuse_daemon.services.store.base import LeaseLost, StoreError
 from tests.support.postgres import PASSWORD
 from tests.support.stores import TTL, Site, entry, loop, read_all, until
 

@@ -8,9 +8,9 @@ from itertools import groupby
 import anyio
 import pytest
 
-from fuse_daemon.events import Draft
-from fuse_daemon.store import sqlite
-from fuse_daemon.store.base import StoreError
+from fuse_daemon.core.events import Draft
+from fuse_daemon.services.store import sqlite
+from fuse_daemon.services.store.base import StoreError
 from tests.support.stores import TTL, Site, entry, loop, read_all, until
 
 pytestmark = pytest.mark.anyio
@@ -143,5 +143,6 @@ async def test_a_read_only_home_is_explained(site):
 
 
 def test_opening_imports_no_heavy_library():
-    code = "import sys, fuse_daemon.store.open; print({'psycopg', 'cryptography'} & {*sys.modules})"
+    code = "import sys, fuse_daemon.services.storage\n"
+    code += "print({'psycopg', 'cryptography'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

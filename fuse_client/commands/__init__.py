@@ -1,0 +1,1 @@
+"""The commands that the client runs itself, one file each."""

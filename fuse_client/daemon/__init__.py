@@ -1,0 +1,1 @@
+"""Starts the daemon and talks to it."""

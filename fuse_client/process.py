@@ -1,0 +1,26 @@
+"""Facts about this process, and how it starts a trusted one."""
+
+import os
+import sys
+
+from fuse_client.errors import ClientError
+
+
+def trusted_argv(*arguments: str) -> list[str]:
+    # -P keeps the working directory, which may be a hostile repository, off the import path.
+    return [sys.executable, "-P", "-m", "fuse_daemon", *arguments]
+
+
+def current_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise ClientError("the current directory no longer exists. Change to another.") from None
+
+
+def has_terminal() -> bool:
+    return os.isatty(0) or os.isatty(2)
+
+
+def has_screen() -> bool:
+    return os.isatty(0) and os.isatty(1)

@@ -1,0 +1,24 @@
+"""What a binding gets from the composition root."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from msgspec import Struct
+
+from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.events import Json
+from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.hosting.loops import Loops
+from fuse_daemon.services.audit.base import AuditLog
+
+
+class Service(Struct, frozen=True):
+    fuse_home: Path
+    # As it was at the start. Each loop reads its own.
+    config: Config
+    loops: Loops
+    audit: AuditLog
+    # The model, mode and skills that a loop would get, without starting one.
+    describe: Callable[[Launch], Awaitable[Json]]
+    # Deletes the files of a loop that was removed.
+    forget: Callable[[str], Awaitable[None]]

@@ -1,0 +1,1 @@
+"""What every layer uses: events, config, errors, principals and secrets."""

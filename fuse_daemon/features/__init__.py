@@ -1,0 +1,1 @@
+"""What joins a loop, one folder each. No feature imports another."""
