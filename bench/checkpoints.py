@@ -10,7 +10,7 @@ from anyio.from_thread import start_blocking_portal
 
 from bench.report import figure, median_seconds
 from fuse_daemon.core.config.schema import Config
-from fuse_daemon.features.checkpoints.manager import Keeper
+from fuse_daemon.features.checkpoints.manager import CheckpointManager
 from fuse_sandbox.git.guard import GitGuard
 
 RUNS = 9
@@ -36,7 +36,7 @@ def measure(root: Path, files: int, large: bool) -> None:
     git("init")
     git("-c", "core.bigFileThreshold=0", "-c", "core.compression=0", "add", ".")
     git("commit", "-qm", "start")
-    keeper = Keeper(Config(), workspace, home, home / ".fuse")
+    manager = CheckpointManager(Config(), workspace, home, home / ".fuse")
 
     def edit() -> None:
         (workspace / "d0/d0/f0.py").write_text(f"value = {time.time_ns()}\n")
@@ -44,7 +44,7 @@ def measure(root: Path, files: int, large: bool) -> None:
     with start_blocking_portal() as portal:
 
         def request() -> None:
-            with portal.wrap_async_context_manager(keeper.request("loop")):
+            with portal.wrap_async_context_manager(manager.request("loop")):
                 edit()
 
         [first] = median_seconds(request, runs=1)

@@ -19,12 +19,12 @@ from bench.report import figure, median_seconds
 from fuse_daemon.app.service import open_service
 from fuse_daemon.core.config.load import load_config
 from fuse_daemon.core.principal import LOCAL_USER
-from fuse_daemon.engine.gate.approval_mode import Answers
-from fuse_daemon.engine.hosting.interfaces import Launch
-from fuse_daemon.engine.hosting.request import Requests
+from fuse_daemon.engine.gate.approval_mode import ApprovalMode
+from fuse_daemon.engine.hosting.interfaces import LoopRequest
+from fuse_daemon.engine.hosting.request import RequestRunner
 from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.services.identity.keys import key_set, signing_key
-from fuse_daemon.services.identity.tokens import Minter
+from fuse_daemon.services.identity.tokens import TokenMinter
 from tests.support.harness import Fuse
 from tests.support.mcp import PATIENT, SCRIPT, listener, stdio
 from tests.support.scripted_model import ScriptedModel, say
@@ -59,9 +59,11 @@ async def rentals(fuse: Fuse, shared_key: str | None) -> AsyncIterator[str]:
 
 
 @asynccontextmanager
-async def open_loop(fuse: Fuse) -> AsyncIterator[Requests]:
+async def open_loop(fuse: Fuse) -> AsyncIterator[RequestRunner]:
     config = load_config(fuse.fuse_home, None, fuse.env).config
-    launch = Launch(LOCAL_USER, "local", fuse.workspace, fuse.env, Answers.NOBODY, interactive=True)
+    launch = LoopRequest(
+        LOCAL_USER, "local", fuse.workspace, fuse.env, ApprovalMode.NOBODY, interactive=True
+    )
     async with open_service(fuse.fuse_home, config) as service:
         loop_id, _ = await service.loops.start(launch, "")
         hosted = await service.loops.open(await service.loops.find(LOCAL_USER, loop_id), launch)
@@ -74,9 +76,9 @@ async def compare_calls(fuse: Fuse, shared_key: str | None, runs: int) -> None:
         identity = load_config(fuse.fuse_home, None, fuse.env).config.tool_identity
         key = signing_key(identity, fuse.fuse_home, LOCAL_USER.tenant)
         # The bare client signs nothing: it keeps one token for all its calls.
-        token = Minter(key, LOCAL_USER, "rentals", [], 3600).mint()
+        token = TokenMinter(key, LOCAL_USER, "rentals", [], 3600).mint()
         async with Client(url, auth=BearerAuth(token)) as client:
-            tool = loop.assembly.agent.tools()[TOOL]
+            tool = loop.parts.agent.tools()[TOOL]
             calls = (
                 lambda: loop.call_tool(TOOL, ARGUMENTS),
                 lambda: tool.run(ARGUMENTS, CallContext("call")),

@@ -8,7 +8,7 @@ import pytest
 
 from fuse_client.main import CLIENT_COMMANDS, TRUSTED_COMMANDS, TRUSTED_DAEMON_ACTIONS
 from fuse_client.options import parse, split_command
-from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.core.config.load import load_config
 from fuse_daemon.features.skills.skill import parse_skill
 from tests.support.doc_examples import FENCE, PAGES, ROOT, blocks, example, run_script
@@ -43,11 +43,11 @@ def parse_only(monkeypatch, tmp_path):
     monkeypatch.setenv("FUSE_HOME", str(tmp_path))
     for name in ("parse_args", "parse_intermixed_args"):
 
-        def stop(parser, argv, real=getattr(Parser, name)):  # noqa: B008
+        def stop(parser, argv, real=getattr(CommandParser, name)):  # noqa: B008
             real(parser, argv)
             raise Parsed
 
-        monkeypatch.setattr(Parser, name, stop)
+        monkeypatch.setattr(CommandParser, name, stop)
 
     def run(command, arguments):
         module = importlib.import_module(f"fuse_daemon.app.commands.{command.replace('-', '_')}")

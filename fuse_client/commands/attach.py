@@ -4,7 +4,7 @@ from fuse_client.commands.task import open_shell, run_remotely
 from fuse_client.daemon.connection import dial_or_start
 from fuse_client.daemon.wire import AT_WORK
 from fuse_client.display.follow import tell_how_to_answer, until_idle
-from fuse_client.display.progress import Progress
+from fuse_client.display.progress import ProgressPrinter
 from fuse_client.errors import UsageError
 from fuse_client.options import Options
 from fuse_client.process import has_screen
@@ -24,7 +24,7 @@ def run(options: Options) -> int:
     observed = daemon.call("loop.observe", loop_id=loop_id, from_seq=0, answers="wait")
     return until_idle(
         daemon.next_event,
-        Progress(loop_id, as_json=options.json, verbose=options.verbose, inputs=True),
+        ProgressPrinter(loop_id, as_json=options.json, verbose=options.verbose, inputs=True),
         lambda _: tell_how_to_answer(loop_id),
         last_seq=observed["last_seq"],
         at_work=loop["status"] in AT_WORK,

@@ -7,7 +7,7 @@ from fuse_client.commands.piped import read_stdin
 from fuse_client.daemon.connection import Connection, dial_or_start
 from fuse_client.daemon.loops import call_with_model, chosen_loop, loop_settings
 from fuse_client.daemon.wire import Json, is_ask
-from fuse_client.display.progress import Progress, print_id, warn
+from fuse_client.display.progress import ProgressPrinter, print_id, warn
 from fuse_client.errors import Refused, UsageError
 from fuse_client.options import Options
 from fuse_client.process import has_screen, has_terminal
@@ -67,7 +67,7 @@ def run_remotely(options: Options, task: str) -> int:
 
 
 def _follow_own(daemon: Connection, loop_id: str, from_seq: int, options: Options) -> int:
-    progress = Progress(loop_id, as_json=options.json, verbose=options.verbose)
+    progress = ProgressPrinter(loop_id, as_json=options.json, verbose=options.verbose)
     try:
         answers = _who_answers(options)
         daemon.call("loop.observe", loop_id=loop_id, from_seq=from_seq, answers=answers)
@@ -87,7 +87,9 @@ def _follow_own(daemon: Connection, loop_id: str, from_seq: int, options: Option
         progress.clear()
 
 
-def _until_end(daemon: Connection, loop_id: str, progress: Progress, *, prompts: bool) -> Json:
+def _until_end(
+    daemon: Connection, loop_id: str, progress: ProgressPrinter, *, prompts: bool
+) -> Json:
     asked = False  # a shell's loop may still park for an earlier request
     while True:
         event = daemon.next_event()

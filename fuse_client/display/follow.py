@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from fuse_client.daemon.wire import ENDS, STARTS, Json, is_ask, settled_ask
-from fuse_client.display.progress import Progress, warn
+from fuse_client.display.progress import ProgressPrinter, warn
 
 
 def until_idle(
     next_event: Callable[[], Json],
-    progress: Progress,
+    progress: ProgressPrinter,
     on_ask: Callable[[Json], None],
     *,
     last_seq: int,

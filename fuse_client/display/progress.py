@@ -25,7 +25,7 @@ def print_id(loop_id: str, *, as_json: bool) -> None:
     print(json.dumps({"loop_id": loop_id}) if as_json else one_line(loop_id))
 
 
-class Progress:
+class ProgressPrinter:
     def __init__(
         self, loop_id: str, *, as_json: bool = False, verbose: bool = False, inputs: bool = False
     ) -> None:

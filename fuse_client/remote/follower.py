@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 from fuse_client.daemon.wire import Json
 from fuse_client.errors import ClientError
-from fuse_client.remote.server import Server
+from fuse_client.remote.server import RemoteServer
 from fuse_proto.gen.fuse.loop.v1 import loop_pb as pb
 
 _READ_AHEAD = 1000
@@ -24,7 +24,7 @@ _PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusC
 class Follower:
     """A thread reads, so that a prompt can see that its ask was settled elsewhere."""
 
-    def __init__(self, server: Server, loop_id: str, from_seq: int) -> None:
+    def __init__(self, server: RemoteServer, loop_id: str, from_seq: int) -> None:
         self._server, self._loop_id, self._seq = server, loop_id, from_seq
         # None is a keepalive.
         self._arrived: queue.Queue[Json | ClientError | None] = queue.Queue(_READ_AHEAD)

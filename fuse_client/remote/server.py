@@ -35,7 +35,7 @@ def parse_target(remote: str) -> tuple[str, bool]:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}", tls
 
 
-class Server:
+class RemoteServer:
     def __init__(self, remote: str) -> None:
         self._target, self._tls = parse_target(remote)
         token = os.environ.get("FUSE_TOKEN", "").strip()

@@ -6,20 +6,20 @@ from contextlib import closing
 
 from fuse_client.daemon.wire import AT_WORK, Json
 from fuse_client.display.follow import tell_how_to_answer, until_idle
-from fuse_client.display.progress import Progress, print_id, warn
+from fuse_client.display.progress import ProgressPrinter, print_id, warn
 from fuse_client.display.prompter import put_to_user
 from fuse_client.errors import ClientError, UsageError
 from fuse_client.options import Options
 from fuse_client.process import has_terminal
 from fuse_client.remote.follower import Follower
-from fuse_client.remote.server import Server
+from fuse_client.remote.server import RemoteServer
 from fuse_proto.gen.fuse.loop.v1 import loop_pb as pb
 
 
 def run(options: Options, task: str) -> int:
     """With no task, attaches to `options.resume`."""
     _check_flags(options)
-    with closing(Server(options.remote)) as server:
+    with closing(RemoteServer(options.remote)) as server:
         if options.resume or options.latest:
             loop = _find(server, options.resume)
         else:
@@ -54,7 +54,7 @@ def _check_flags(options: Options) -> None:
         raise UsageError("with --remote, --approve-all answers from here. Leave out --detach.")
 
 
-def _find(server: Server, prefix: str) -> pb.Loop:
+def _find(server: RemoteServer, prefix: str) -> pb.Loop:
     request = pb.ListLoopsRequest(id_prefix=os.fsencode(prefix).decode(errors="replace"), limit=2)
     loops = server.call("ControlService/ListLoops", request, pb.ListLoopsResponse).loops
     if not loops:
@@ -64,7 +64,7 @@ def _find(server: Server, prefix: str) -> pb.Loop:
     return loops[0]
 
 
-def _follow(server: Server, loop: pb.Loop, options: Options, *, attached: bool) -> int:
+def _follow(server: RemoteServer, loop: pb.Loop, options: Options, *, attached: bool) -> int:
     def on_ask(ask: Json) -> None:
         if options.approve_all:
             _answer(server, loop, {"ask_id": ask["payload"]["ask_id"], "answer": "once"})
@@ -77,7 +77,9 @@ def _follow(server: Server, loop: pb.Loop, options: Options, *, attached: bool) 
     with closing(Follower(server, loop.loop_id, 0 if attached else loop.last_seq)) as events:
         return until_idle(
             events.next,
-            Progress(loop.loop_id, as_json=options.json, verbose=options.verbose, inputs=attached),
+            ProgressPrinter(
+                loop.loop_id, as_json=options.json, verbose=options.verbose, inputs=attached
+            ),
             on_ask,
             last_seq=loop.last_seq,
             at_work=not attached or loop.status in AT_WORK,
@@ -85,7 +87,7 @@ def _follow(server: Server, loop: pb.Loop, options: Options, *, attached: bool) 
         )
 
 
-def _answer(server: Server, loop: pb.Loop, answer: Json) -> None:
+def _answer(server: RemoteServer, loop: pb.Loop, answer: Json) -> None:
     request = pb.AnswerApprovalRequest(
         loop_id=loop.loop_id,
         ask_id=answer["ask_id"],

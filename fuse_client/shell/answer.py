@@ -1,6 +1,6 @@
 """The model's text as it streams: closed blocks go to the scrollback, the open one stays live."""
 
-from fuse_client.shell.blocks import Block, BlockSplitter
+from fuse_client.shell.blocks import BlockSplitter, MarkdownBlock
 from fuse_client.shell.scrollback import Scrollback
 
 _MAX_PREVIEW_CHARACTERS = 3500
@@ -12,7 +12,7 @@ class StreamedAnswer:
         self._splitter = BlockSplitter()
         self._pieces: list[str] = []
         self._begun = False
-        self._preview: tuple[tuple[Block, int], list[str]] | None = None
+        self._preview: tuple[tuple[MarkdownBlock, int], list[str]] | None = None
 
     def feed(self, text: str) -> None:
         self._pieces.append(text)
@@ -30,19 +30,19 @@ class StreamedAnswer:
         if not block.text.strip():
             return []
         if len(block.text) > _MAX_PREVIEW_CHARACTERS:
-            block = Block(block.text[-_MAX_PREVIEW_CHARACTERS:], language="")
+            block = MarkdownBlock(block.text[-_MAX_PREVIEW_CHARACTERS:], language="")
         key = (block, self._screen.width)
         if not self._preview or self._preview[0] != key:
             self._preview = (key, self._rows(block))
         return [""] * (block.spaced or not self._begun) + self._preview[1]
 
-    def _print(self, blocks: list[Block]) -> None:
+    def _print(self, blocks: list[MarkdownBlock]) -> None:
         for block in blocks:
             if rows := self._rows(block):
                 self._screen.add(rows, spaced=block.spaced or not self._begun)
                 self._begun = True
 
-    def _rows(self, block: Block) -> list[str]:
+    def _rows(self, block: MarkdownBlock) -> list[str]:
         from fuse_client.shell.markdown import render
 
         rows = render(block, self._screen.width - 3, self._screen.paint)

@@ -14,7 +14,7 @@ _MAX_TABLE_CHARACTERS = 16_000
 
 
 @dataclass(frozen=True)
-class Block:
+class MarkdownBlock:
     text: str
     language: str | None = None  # set for code
     spaced: bool = False  # a blank line goes before it
@@ -27,9 +27,9 @@ class BlockSplitter:
         self._partial = ""
         self._fence: re.Match[str] | None = None
         self._spaced = False
-        self._closed: list[Block] = []
+        self._closed: list[MarkdownBlock] = []
 
-    def feed(self, text: str) -> list[Block]:
+    def feed(self, text: str) -> list[MarkdownBlock]:
         *lines, self._partial = (self._partial + text).split("\n")
         for line in lines:
             self._take(line.removesuffix("\r"))
@@ -41,12 +41,12 @@ class BlockSplitter:
         closed, self._closed = self._closed, []
         return closed
 
-    def finish(self) -> list[Block]:
+    def finish(self) -> list[MarkdownBlock]:
         closed = self.feed("\n" if self._partial else "")
         self._close()
         return closed + self._closed
 
-    def open_block(self) -> Block:
+    def open_block(self) -> MarkdownBlock:
         lines = [*self._lines, self._partial[-_MAX_CHARACTERS:].removesuffix("\r")]
         return self._block("\n".join(lines).rstrip("\n"))
 
@@ -89,5 +89,5 @@ class BlockSplitter:
             self._spaced = not self._fence and not self._lines[-1]
             self._lines, self._size = [], 0
 
-    def _block(self, text: str) -> Block:
-        return Block(text, self._fence[3] if self._fence else None, self._spaced)
+    def _block(self, text: str) -> MarkdownBlock:
+        return MarkdownBlock(text, self._fence[3] if self._fence else None, self._spaced)

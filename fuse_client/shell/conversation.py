@@ -9,9 +9,9 @@ from contextlib import suppress
 from fuse_client.daemon.connection import dial, dial_or_start
 from fuse_client.daemon.wire import ENDS, Json
 from fuse_client.errors import ClientError, Disconnected, Refused
-from fuse_client.shell.link import Link
+from fuse_client.shell.link import DaemonLink
 from fuse_client.shell.scrollback import Scrollback
-from fuse_client.shell.state import LoopState
+from fuse_client.shell.state import LoopView
 from fuse_client.shell.transcript import Transcript
 from fuse_proto.local import fuse_home, socket_path
 from fuse_proto.text import printable
@@ -27,12 +27,12 @@ class Conversation:
         self, link: socket.socket, settings: Json, facts: Json, screen: Scrollback, *, verbose: bool
     ) -> None:
         self.settings = settings
-        self.state = LoopState(facts)
+        self.state = LoopView(facts)
         self.transcript = Transcript(screen, verbose=verbose)
         self.on_event: Callable[[Json], None] = lambda event: None
         self.on_reconnect: Callable[[], None] = lambda: None
         self._screen = screen
-        self._link: Link | None = Link(link, self._notified)
+        self._link: DaemonLink | None = DaemonLink(link, self._notified)
         self._connected = asyncio.Event()
         self._observing = False
         self._ended = False
@@ -81,7 +81,7 @@ class Conversation:
         if self.state.loop_id:
             await self.control("loop.unobserve")
         self.transcript.end_answer()
-        self.state = LoopState(self.state.facts, loop_id, outbox=self.state.outbox)
+        self.state = LoopView(self.state.facts, loop_id, outbox=self.state.outbox)
         self._observing = self._ended = False
         self._foreign = bool(loop_id)
         if loop_id:
@@ -122,7 +122,7 @@ class Conversation:
             self._arrived.set()
             self.state.asks.clear()
             self.state.working_since = None
-            self._link = Link(await self._redial(), self._notified)
+            self._link = DaemonLink(await self._redial(), self._notified)
             self._screen.say("Reconnected to the daemon.", "dim")
             self.on_reconnect()
 

@@ -9,7 +9,7 @@ from fuse_client.daemon.wire import Json, LineDecoder, encode_request, result_of
 from fuse_client.errors import Disconnected
 
 
-class Link:
+class DaemonLink:
     def __init__(self, link: socket.socket, notify: Callable[[str, Json], None]) -> None:
         link.setblocking(False)
         self._socket = link

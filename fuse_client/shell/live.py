@@ -5,7 +5,7 @@ import time
 from fuse_client.daemon.wire import Json
 from fuse_client.display.calls import summary
 from fuse_client.display.style import Paint, clip, clip_start, count, short_path
-from fuse_client.shell.state import Agent, LoopState
+from fuse_client.shell.state import LoopView, Subagent
 from fuse_client.shell.wrapping import flow
 from fuse_proto.text import one_line
 
@@ -16,7 +16,7 @@ _MAX_QUEUE_ROWS = 3
 _AGENT_MARKS = {"running": ("◦", "cyan"), "done": ("✓", "green")}
 
 
-def activity_rows(state: LoopState, width: int, paint: Paint) -> list[str]:
+def activity_rows(state: LoopView, width: int, paint: Paint) -> list[str]:
     word = "queued" if state.working else "sending"
     queued = [
         paint(clip(f"↳ {word}: {one_line(text[:400])}", width - 1), "dim")
@@ -25,7 +25,7 @@ def activity_rows(state: LoopState, width: int, paint: Paint) -> list[str]:
     return _work_rows(state, width, paint) + _at_most(queued, _MAX_QUEUE_ROWS, paint)
 
 
-def _work_rows(state: LoopState, width: int, paint: Paint) -> list[str]:
+def _work_rows(state: LoopView, width: int, paint: Paint) -> list[str]:
     if state.working_since is None:
         return []
     calls = [
@@ -47,7 +47,7 @@ def _work_rows(state: LoopState, width: int, paint: Paint) -> list[str]:
     return [*rows, f"{spinner} {doing} {paint(f'({_span(seconds)}, Esc to interrupt)', 'dim')}"]
 
 
-def tree_rows(agents: dict[str, Agent], width: int, paint: Paint, state: LoopState) -> list[str]:
+def tree_rows(agents: dict[str, Subagent], width: int, paint: Paint, state: LoopView) -> list[str]:
     doing = {node: _call_text(call) for (node, _), call in state.running_calls.items()}
     doing |= {event["node_id"]: "waiting for you" for event in state.asks.values()}
 

@@ -16,7 +16,7 @@ from rich.table import Table
 from rich.theme import Theme
 
 from fuse_client.display.style import Paint
-from fuse_client.shell.blocks import Block
+from fuse_client.shell.blocks import MarkdownBlock
 from fuse_client.shell.wrapping import plain, wrap
 from fuse_proto.text import printable
 
@@ -65,7 +65,7 @@ class _Markdown(Markdown):
     }
 
 
-def render(block: Block, width: int, paint: Paint) -> list[str]:
+def render(block: MarkdownBlock, width: int, paint: Paint) -> list[str]:
     text = printable(block.text).expandtabs(4)
     if block.language is not None:
         return _code(text, block.language, paint)

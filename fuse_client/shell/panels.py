@@ -27,7 +27,7 @@ class Panel:
         raise NotImplementedError
 
 
-class Approval(Panel):
+class ApprovalPanel(Panel):
     def __init__(self, ask: Json, answer: Callable[[Json], None]) -> None:
         self.title = asks.title(ask)
         self._ask = ask
@@ -54,7 +54,7 @@ class Approval(Panel):
         return bool(answer) or key.lower() in ("y", "s", "a", "n")
 
 
-class Question(Panel):
+class QuestionPanel(Panel):
     placeholder = "Or answer in your own words"
 
     def __init__(self, ask: Json, answer: Callable[[Json], None]) -> None:

@@ -11,9 +11,9 @@ from prompt_toolkit.buffer import Buffer
 
 from fuse_client.daemon.wire import Json
 from fuse_client.display import fetches
-from fuse_client.shell.panels import Approval, Panel, Question
+from fuse_client.shell.panels import ApprovalPanel, Panel, QuestionPanel
 from fuse_client.shell.scrollback import Scrollback
-from fuse_client.shell.state import LoopState
+from fuse_client.shell.state import LoopView
 from fuse_client.shell.wrapping import wrap
 
 _TYPING_PAUSE_SECONDS = 1.0
@@ -55,7 +55,7 @@ class Prompts:
     def press(self, key: str) -> bool:
         return bool(self.active and self.active.press(key, self.field.text))
 
-    def update(self, state: LoopState, room: int) -> None:
+    def update(self, state: LoopView, room: int) -> None:
         """Call just before drawing. `room` is how many rows the panel may have."""
         ask_id, self._waiting = next(iter(state.asks), ""), len(state.asks)
         if ask_id != self._ask_id:
@@ -103,7 +103,7 @@ class Prompts:
         hidden = len(rows) - len(start) - len(end)
         return [*start, paint(f"… {hidden} more lines: scroll up to read all", "yellow"), *end]
 
-    def _turn_to(self, ask_id: str, state: LoopState) -> None:
+    def _turn_to(self, ask_id: str, state: LoopView) -> None:
         if self._ask:
             self._hold(_BETWEEN_ASKS_SECONDS)
         if not self.dialog:
@@ -114,7 +114,7 @@ class Prompts:
             if fetches.by_host(event["payload"]):
                 self._hold(fetches.GATHER_SECONDS)
 
-    def _panel(self, event: Json, state: LoopState) -> Panel:
+    def _panel(self, event: Json, state: LoopView) -> Panel:
         ask = fetches.gathered(event["payload"], [each["payload"] for each in state.asks.values()])
 
         def answered(answer: Json) -> None:
@@ -123,7 +123,7 @@ class Prompts:
                 if (ask_id := each.pop("ask_id")) in state.asks:
                     self._answer(ask_id, each)
 
-        return (Question if event["kind"] == "question.ask" else Approval)(ask, answered)
+        return (QuestionPanel if event["kind"] == "question.ask" else ApprovalPanel)(ask, answered)
 
     def _typed(self, draft: Buffer) -> None:
         self._hold(_TYPING_PAUSE_SECONDS)

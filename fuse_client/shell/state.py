@@ -11,7 +11,7 @@ CallKey = tuple[str, str]  # node and call id: two agents' models may pick the s
 
 
 @dataclass
-class Agent:
+class Subagent:
     label: str
     parent_id: str
     status: str = "running"
@@ -20,14 +20,14 @@ class Agent:
 
 
 @dataclass
-class LoopState:
+class LoopView:
     facts: Json  # the latest `loop.describe`, kept current by events
     loop_id: str = ""
     last_seq: int = 0
     working_since: float | None = None
     running_calls: dict[CallKey, Json] = field(default_factory=dict)
-    agents: dict[str, Agent] = field(default_factory=dict)
-    earlier_agents: dict[str, Agent] = field(default_factory=dict)
+    agents: dict[str, Subagent] = field(default_factory=dict)
+    earlier_agents: dict[str, Subagent] = field(default_factory=dict)
     asks: dict[str, Json] = field(default_factory=dict)
     granted_for: dict[str, str] = field(default_factory=dict)  # a grant itself is only a digest
     outbox: list[str] = field(default_factory=list)  # typed here, and not yet sent
@@ -73,7 +73,9 @@ class LoopState:
             case "tool.result":
                 self.running_calls.pop((node, payload["id"]), None)
             case "spawn.start":
-                self.agents[payload["child_node_id"]] = Agent(payload["label"], node, queued=True)
+                self.agents[payload["child_node_id"]] = Subagent(
+                    payload["label"], node, queued=True
+                )
             case "spawn.done" if agent := self.agents.get(payload["child_node_id"]):
                 agent.status = _AGENT_ENDS.get(payload.get("err") or "", "failed")
             case "loop.parked" | "loop.finished":
@@ -91,7 +93,9 @@ class LoopState:
         if known >= self.last_seq and facts.get("status") in AT_WORK:
             self.start_work()
             for agent in facts.get("agents") or ():
-                self.agents.setdefault(agent["node_id"], Agent(agent["label"], agent["parent_id"]))
+                self.agents.setdefault(
+                    agent["node_id"], Subagent(agent["label"], agent["parent_id"])
+                )
 
     def settle(self, ask_id: str) -> None:
         self.asks.pop(ask_id, None)

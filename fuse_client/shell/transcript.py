@@ -5,7 +5,7 @@ from fuse_client.display.calls import decision_text, diff_lines, retry_text, sum
 from fuse_client.display.style import clip, count
 from fuse_client.shell.answer import StreamedAnswer
 from fuse_client.shell.scrollback import Scrollback
-from fuse_client.shell.state import LoopState
+from fuse_client.shell.state import LoopView
 from fuse_client.shell.wrapping import wrap
 from fuse_proto.text import one_line, printable
 
@@ -41,7 +41,7 @@ class Transcript:
                 self._warned.add(warning)
                 self._screen.say(printable(warning), "yellow", mark="!")
 
-    def show(self, event: Json, state: LoopState) -> None:
+    def show(self, event: Json, state: LoopView) -> None:
         """Call before the state takes the event."""
         payload, say = event["payload"], self._screen.say
         agent = state.agents.get(event["node_id"])

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from fuse_daemon.api.service import Service
 from fuse_daemon.core.events import Json, rfc3339
 from fuse_daemon.engine.hosting.hosted import INPUT
-from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.engine.hosting.loops import shown_status
 from fuse_daemon.services.store.base import LoopRecord
 from fuse_policy.types import Mode
@@ -27,12 +27,12 @@ def summary(record: LoopRecord) -> Json:
     }
 
 
-async def describe_loop(service: Service, record: LoopRecord, launch: Launch) -> Json:
+async def describe_loop(service: Service, record: LoopRecord, loop_request: LoopRequest) -> Json:
     loops = service.loops
     hosted = loops.host.loops.get(record.id)
     mode = record.options.get("mode") if record.live else None
     its_own = replace(
-        launch,
+        loop_request,
         directory=Path(record.workspace),
         model=record.model,
         mode=Mode(mode) if mode else None,
@@ -40,7 +40,7 @@ async def describe_loop(service: Service, record: LoopRecord, launch: Launch) ->
     described = await service.describe(its_own)
     if hosted and hosted.serving:
         # What holds in the loop, whatever the config has said since.
-        gate = hosted.assembly.gate
+        gate = hosted.parts.gate
         described["mode"] = mode or gate.settings.mode.value
         described["answers"] = gate.answers.value
         described["sandbox"] = gate.recorder.place.sandboxed

@@ -14,7 +14,7 @@ from fuse_daemon.core.errors import BadRequest, NotFound
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.principal import LOCAL_USER
 from fuse_daemon.engine.hosting.hosted import HostedLoop
-from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.services.audit.base import AuditQuery
 from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto import __version__
@@ -25,7 +25,11 @@ _OPERATIONS = ("loop.diff", "loop.undo", "loop.jobs", "loop.mcp")
 
 class LocalMethods(LoopMethods):
     def __init__(
-        self, service: Service, peer: Peer, origin: Callable[[], Launch], stop: Callable[[], None]
+        self,
+        service: Service,
+        peer: Peer,
+        origin: Callable[[], LoopRequest],
+        stop: Callable[[], None],
     ) -> None:
         super().__init__(service.loops, peer, origin)
         self._service, self._host, self._stop_daemon = service, service.loops.host, stop
@@ -55,8 +59,8 @@ class LocalMethods(LoopMethods):
         return {**super().table(), **table, "daemon.stop": self._shut_down}
 
     async def _resume(self, params: LocalParams) -> Json:
-        launch, record = self.launch(params), await self.record(params)
-        last_seq, warnings = await self.loops.resume(record, launch, params.input)
+        loop_request, record = self.loop_request(params), await self.record(params)
+        last_seq, warnings = await self.loops.resume(record, loop_request, params.input)
         if params.tied:
             self.tied.append(record.id)
         return {"loop_id": record.id, "last_seq": last_seq, "warnings": list(warnings)}
@@ -109,8 +113,8 @@ class LocalMethods(LoopMethods):
         return {}
 
     async def _open(self, params: LocalParams) -> HostedLoop:
-        launch = replace(self.launch(params), interactive=True, model="", mode=None)
-        return await self.loops.open(await self.record(params), launch)
+        loop_request = replace(self.loop_request(params), interactive=True, model="", mode=None)
+        return await self.loops.open(await self.record(params), loop_request)
 
     async def _control(self, kind: str, params: LocalParams) -> Json:
         body = {"mode": params.mode or "", "model": params.model, "command": params.command}
@@ -121,16 +125,16 @@ class LocalMethods(LoopMethods):
         hosted = await self._open(self.parse(params))
         if name == "loop.undo" and hosted.working:
             raise BadRequest("The loop is working. Wait for its answer, or interrupt it first.")
-        for part in hosted.assembly.parts:
-            if operation := part.operations().get(name):
-                return await reply(hosted.blueprint.secrets.redact(await operation(params)))
+        for extension in hosted.parts.extensions:
+            if operation := extension.operations().get(name):
+                return await reply(hosted.builder.secrets.redact(await operation(params)))
         raise BadRequest(f"This loop cannot answer {name}.")
 
     async def _describe(self, params: LocalParams) -> Json:
-        launch = self.launch(params)
+        loop_request = self.loop_request(params)
         if not params.loop_id:
-            return await self._service.describe(launch)
-        return await describe_loop(self._service, await self.record(params), launch)
+            return await self._service.describe(loop_request)
+        return await describe_loop(self._service, await self.record(params), loop_request)
 
     async def _audit(self, params: LocalParams) -> Json:
         query = AuditQuery(loop_id=(await self.record(params)).id, limit=params.limit)

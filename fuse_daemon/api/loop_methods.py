@@ -12,8 +12,8 @@ from fuse_daemon.api.jsonrpc import Method, Peer, Reply, RpcError
 from fuse_daemon.core.errors import explain
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.principal import LOCAL_USER
-from fuse_daemon.engine.gate.approval_mode import Answers
-from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.gate.approval_mode import ApprovalMode
+from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.engine.hosting.loops import Loops
 from fuse_daemon.services.store.base import LoopRecord
 from fuse_policy.types import Mode
@@ -50,7 +50,7 @@ class LocalParams(Params):
 
     client: Client | None = None
     mode: Mode | None = None
-    answers: Answers | None = None
+    answers: ApprovalMode | None = None
     trace: Path | None = None
     tied: bool = False
     tail: NonNegativeInt | None = None
@@ -67,7 +67,7 @@ class LocalParams(Params):
 class LoopMethods:
     """One connection's."""
 
-    def __init__(self, loops: Loops, peer: Peer, origin: Callable[[], Launch]) -> None:
+    def __init__(self, loops: Loops, peer: Peer, origin: Callable[[], LoopRequest]) -> None:
         """`origin` gives the directory and environment of a caller that sends none."""
         self.loops, self._peer, self._origin = loops, peer, origin
         self.tied: list[str] = []
@@ -90,13 +90,13 @@ class LoopMethods:
 
         return call
 
-    def launch(self, params: LocalParams) -> Launch:
+    def loop_request(self, params: LocalParams) -> LoopRequest:
         if client := params.client:
             if client.version != __version__:
                 message = f"The daemon is version {__version__}, and this client {client.version}."
                 raise RpcError(OUTDATED_DAEMON, message)
             environment = {str(name): str(value) for name, value in client.env.items()}
-            origin = Launch(LOCAL_USER, "local", client.cwd, environment, Answers.WAIT)
+            origin = LoopRequest(LOCAL_USER, "local", client.cwd, environment, ApprovalMode.WAIT)
         else:
             origin = self._origin()
         return replace(
@@ -117,15 +117,17 @@ class LoopMethods:
             waiting.cancel()
 
     async def _start(self, params: LocalParams) -> Json:
-        loop_id, warnings = await self.loops.start(self.launch(params), params.task)
+        loop_id, warnings = await self.loops.start(self.loop_request(params), params.task)
         if params.tied:
             self.tied.append(loop_id)
         return {"loop_id": loop_id} | ({"warnings": list(warnings)} if params.client else {})
 
     async def _send(self, params: LocalParams) -> Json:
         # Only the shell sends with a `client`, and it expects the loop to park afterwards.
-        launch = replace(self.launch(params), interactive=True if params.client else None)
-        await self.loops.send(await self.record(params), launch, params.input)
+        loop_request = replace(
+            self.loop_request(params), interactive=True if params.client else None
+        )
+        await self.loops.send(await self.record(params), loop_request, params.input)
         return {}
 
     async def _observe(self, raw: Json, reply: Reply) -> None:
@@ -134,9 +136,9 @@ class LoopMethods:
         if params.tail is not None:
             last = max(last, record.last_seq - params.tail)
         # A mere observer must not carry on with the user's work under its own rules.
-        takes_over = params.client or record.options["answers"] == Answers.UNATTENDED
-        launch = self.launch(params) if takes_over else None
-        batches = self.loops.follow(record, last, launch, _LINGER_SECONDS)
+        takes_over = params.client or record.options["answers"] == ApprovalMode.UNATTENDED
+        loop_request = self.loop_request(params) if takes_over else None
+        batches = self.loops.follow(record, last, loop_request, _LINGER_SECONDS)
         self.unobserve(record.id)
         self._observing[record.id] = this = object()
         await reply({"replayed": record.last_seq - last, "last_seq": record.last_seq})

@@ -42,12 +42,12 @@ class _Service:
         self._turn = anyio.Lock()
 
     async def list(self, context: object, params: object) -> types.ListToolsResult:
-        assembly = self._hosted.assembly
-        tools: Mapping[str, Tool] = assembly.agent.tools()
+        parts = self._hosted.parts
+        tools: Mapping[str, Tool] = parts.agent.tools()
         specs = [
             tool.spec
             for name, tool in tools.items()
-            if tool.offered_to(ROOT) and not match(assembly.gate.settings.disabled, name)
+            if tool.offered_to(ROOT) and not match(parts.gate.settings.disabled, name)
         ]
         return types.ListToolsResult(
             tools=[
@@ -68,7 +68,7 @@ class _Service:
         except Exception as error:
             result = ToolResult(explain(error), "error")
         # Events are redacted as they are stored. This text goes round the store.
-        text = self._hosted.blueprint.secrets.redact(result.text)
+        text = self._hosted.builder.secrets.redact(result.text)
         content: list[types.ContentBlock] = [
             types.TextContent(text=text.encode(errors="replace").decode())
         ]

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.events import Json
-from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.engine.hosting.loops import Loops
 from fuse_daemon.services.audit.base import AuditLog
 
@@ -19,6 +19,6 @@ class Service(Struct, frozen=True):
     loops: Loops
     audit: AuditLog
     # The model, mode and skills that a loop would get, without starting one.
-    describe: Callable[[Launch], Awaitable[Json]]
+    describe: Callable[[LoopRequest], Awaitable[Json]]
     # Deletes the files of a loop that was removed.
     forget: Callable[[str], Awaitable[None]]

@@ -18,8 +18,8 @@ from fuse_daemon.api.local_methods import LocalMethods
 from fuse_daemon.api.service import Service
 from fuse_daemon.core.errors import BadRequest, FuseError, Unavailable
 from fuse_daemon.core.principal import LOCAL_USER
-from fuse_daemon.engine.gate.approval_mode import Answers
-from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.gate.approval_mode import ApprovalMode
+from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_proto.local import SocketAddress, socket_path
 
 log = logging.getLogger("fuse")
@@ -110,7 +110,7 @@ def _peer(stream: SocketStream) -> tuple[int, int]:
     return pid, uid
 
 
-def _origin(pid: int) -> Launch:
+def _origin(pid: int) -> LoopRequest:
     """A program that speaks only the public methods works where it runs, like `loop-server`."""
     try:
         directory = Path(os.readlink(f"/proc/{pid}/cwd"))
@@ -118,4 +118,4 @@ def _origin(pid: int) -> Launch:
     except OSError:
         raise BadRequest("Cannot tell where the caller runs. Use `fuse loop-server`.") from None
     environment = dict(entry.partition("=")[::2] for entry in entries if entry)
-    return Launch(LOCAL_USER, "local", directory, environment, Answers.UNATTENDED)
+    return LoopRequest(LOCAL_USER, "local", directory, environment, ApprovalMode.UNATTENDED)

@@ -13,13 +13,13 @@ from fuse_daemon.core.errors import BadRequest, Forbidden, Unavailable
 from fuse_daemon.core.principal import Principal
 from fuse_daemon.core.private_files import file_name
 from fuse_daemon.core.secrets import Secrets, environment_secrets
-from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_sandbox.spec import SYSTEM_PATH
 
 
-class Setting(Struct, frozen=True):
+class LoopEnvironment(Struct, frozen=True):
     loaded: LoadedConfig
-    environment: Mapping[str, str]
+    variables: Mapping[str, str]
     workspace: Path
     user_home: Path
     secrets: Secrets
@@ -38,10 +38,10 @@ class Setting(Struct, frozen=True):
         ]
 
 
-def setting_for(launch: Launch, fuse_home: Path) -> Setting:
+def loop_environment(loop_request: LoopRequest, fuse_home: Path) -> LoopEnvironment:
     """Reads the config afresh."""
-    principal, environment = launch.principal, launch.environment
-    workspace = Path(os.path.realpath(launch.directory))
+    principal, environment = loop_request.principal, loop_request.environment
+    workspace = Path(os.path.realpath(loop_request.directory))
     if not principal.remote and not workspace.is_dir():
         raise BadRequest(f"The directory {workspace} no longer exists. Restore it, or start anew.")
     loaded = load_config(fuse_home, None if principal.remote else workspace, environment)
@@ -49,7 +49,7 @@ def setting_for(launch: Launch, fuse_home: Path) -> Setting:
     secrets = Secrets(known + config_secrets(loaded.config))
     if not principal.remote:
         identity = replace(principal, subject=loaded.config.tool_identity.local_subject)
-        return Setting(
+        return LoopEnvironment(
             loaded, environment, workspace, Path(home_of(environment)), secrets, identity
         )
 
@@ -66,7 +66,7 @@ def setting_for(launch: Launch, fuse_home: Path) -> Setting:
         raise Unavailable(f"Cannot create this principal's workspace: {error.strerror}.") from None
     # A home that exists only inside the sandbox, so nothing of the operator's is found through it.
     environment = {**environment, "PATH": SYSTEM_PATH}
-    return Setting(
+    return LoopEnvironment(
         loaded.for_remote(entry),
         environment,
         workspace,

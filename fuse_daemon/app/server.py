@@ -11,7 +11,7 @@ from fuse_daemon.api.net.network import open_network
 from fuse_daemon.api.service import Service
 from fuse_daemon.app.service import open_service
 from fuse_daemon.core.config.schema import Config
-from fuse_daemon.engine.network_extensions import Extensions
+from fuse_daemon.engine.network_extensions import NetworkExtensions
 from fuse_daemon.features.mcp.faults import mcp_warnings
 from fuse_daemon.features.telemetry.open import open_telemetry
 
@@ -25,10 +25,10 @@ async def open_server(
         logging.getLogger("fuse").warning("%s", warning)
     async with (
         open_telemetry(fuse_home, config, has_port=addr is not None) as telemetry,
-        open_service(fuse_home, config, telemetry.tap) as service,
+        open_service(fuse_home, config, telemetry.hooks) as service,
     ):
         routes = [*telemetry.routes, jwks_route(fuse_home, config)]
-        extensions = Extensions(routes, telemetry.around_unary)
+        extensions = NetworkExtensions(routes, telemetry.around_unary)
         async with open_network(service, addr, extensions, dev_directory):
             # A full collection would else walk every library, and stall all loops for 50 ms.
             gc.freeze()

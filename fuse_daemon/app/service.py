@@ -9,23 +9,23 @@ from pathlib import Path
 import anyio
 
 from fuse_daemon.api.service import Service
-from fuse_daemon.app.compose import Composition
+from fuse_daemon.app.compose import LoopFactory
 from fuse_daemon.app.describe import describe_new_loop
 from fuse_daemon.core.config.schema import Config
-from fuse_daemon.engine.hosting.host import Host
+from fuse_daemon.engine.hosting.host import LoopHost
 from fuse_daemon.engine.hosting.hosted import Timing
 from fuse_daemon.engine.hosting.loops import Loops
-from fuse_daemon.engine.telemetry_hooks import Tap
+from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
 from fuse_daemon.services.models.router import ModelRouter
 from fuse_daemon.services.storage import open_store
 
 
 @asynccontextmanager
 async def open_service(
-    fuse_home: Path, config: Config, tap: Tap | None = None
+    fuse_home: Path, config: Config, telemetry: TelemetryHooks | None = None
 ) -> AsyncIterator[Service]:
     """On leaving, loops still at work are left for their next holder, and leases are released."""
-    tap = tap or Tap()
+    telemetry = telemetry or TelemetryHooks()
     timing = Timing(
         config.loop_server.lease_ttl, config.daemon.sleep_after, config.daemon.jobs_timeout
     )
@@ -34,13 +34,13 @@ async def open_service(
         ModelRouter() as router,
         anyio.create_task_group() as tasks,
     ):
-        composition = Composition(fuse_home, router, audit, tap)
-        host = Host(store, composition, timing, tap, tasks)
+        factory = LoopFactory(fuse_home, router, audit, telemetry)
+        host = LoopHost(store, factory, timing, telemetry, tasks)
         tasks.start_soon(host.renew_leases)
         tasks.start_soon(store.watch, host.changed_elsewhere)
         try:
-            describe = partial(describe_new_loop, composition)
-            yield Service(fuse_home, config, Loops(host), audit, describe, composition.forget)
+            describe = partial(describe_new_loop, factory)
+            yield Service(fuse_home, config, Loops(host), audit, describe, factory.forget)
         finally:
             with anyio.CancelScope(shield=True):
                 await host.drain(0)

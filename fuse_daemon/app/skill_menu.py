@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.errors import FuseError
-from fuse_daemon.features.skills.catalog import Catalog
+from fuse_daemon.features.skills.catalog import SkillCatalog
 from fuse_daemon.features.skills.installed import installed_skills
 from fuse_daemon.features.skills.repository import DIRECTORY, add_repository_skills
 from fuse_daemon.features.workspace.standalone import open_workspace
@@ -18,7 +18,7 @@ async def find_skills(
     workspace: Path,
     user_home: Path,
     fuse_home: Path,
-) -> Catalog:
+) -> SkillCatalog:
     catalog = installed_skills(config, user_home, fuse_home)
     above = (path for path in (workspace, *workspace.parents) if path != user_home)
     if any(os.path.lexists(path / DIRECTORY) for path in above):

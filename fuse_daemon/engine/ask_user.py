@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pydantic import BaseModel, Field
 
 from fuse_daemon.core.events import Draft, Emit, Node
-from fuse_daemon.engine.extension import Equipment
+from fuse_daemon.engine.extension import LoopExtension
 from fuse_daemon.engine.gate.asks import Asks, new_ask_id
 from fuse_daemon.engine.tool import BuiltinTool, CallContext, Tool, ToolResult
 
@@ -22,7 +22,7 @@ class Question(BaseModel):
     multi_select: bool = Field(False, alias="multiSelect")
 
 
-class AskUser(BuiltinTool[Question], Equipment):
+class AskUser(BuiltinTool[Question], LoopExtension):
     name = "ask_user"
     description = "Ask the user to choose, when only they can decide."
     arguments = Question

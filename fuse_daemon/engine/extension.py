@@ -8,7 +8,7 @@ from fuse_daemon.engine.tool import Tool
 Operation = Callable[[Json], Awaitable[Json]]
 
 
-class Equipment:
+class LoopExtension:
     """Every method is optional. Building a part starts nothing and imports nothing heavy."""
 
     def tools(self) -> Sequence[Tool]:

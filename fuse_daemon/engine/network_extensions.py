@@ -27,7 +27,7 @@ class HttpReply(Struct, frozen=True):
     content_type: str = "application/json"
 
 
-class Route(Struct, frozen=True):
+class HttpRoute(Struct, frozen=True):
     path: str
     # May raise a FuseError, which becomes its HTTP status.
     handle: Callable[[HttpRequest], Awaitable[HttpReply]]
@@ -48,7 +48,7 @@ class UnaryCall(Struct, frozen=True):
     __repr__ = object.__repr__  # It holds secrets.
 
 
-class Extensions(Struct, frozen=True):
-    routes: Sequence[Route] = ()
+class NetworkExtensions(Struct, frozen=True):
+    routes: Sequence[HttpRoute] = ()
     # Entered in the handler's task, for an authenticated call. It sees the handler's exception.
     around_unary: Callable[[UnaryCall], AbstractContextManager[object]] = nullcontext

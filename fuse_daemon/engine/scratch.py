@@ -8,10 +8,10 @@ from pathlib import Path
 import anyio
 
 from fuse_daemon.core.errors import Unavailable
-from fuse_daemon.engine.extension import Equipment
+from fuse_daemon.engine.extension import LoopExtension
 
 
-class Scratch(Equipment):
+class Scratch(LoopExtension):
     """A holder of the loop uses and removes only the directory that it made."""
 
     def __init__(self, fuse_home: Path, loop_id: str) -> None:

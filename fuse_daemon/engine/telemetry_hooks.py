@@ -7,7 +7,7 @@ from fuse_daemon.core.events import Event
 from fuse_daemon.core.principal import Principal
 
 
-class Tap:
+class TelemetryHooks:
     def requested(self, loop_id: str) -> None:
         """A start or a send, in the caller's own task, so that its trace can go on."""
 

@@ -93,9 +93,9 @@ async def open_process(
                 raise SandboxError(f"Cannot start {error.filename}: {error.strerror}.") from None
         stack.push_async_callback(_end, process)
         if door and spec.network:
-            from fuse_sandbox.egress.port_forwarder import Door
+            from fuse_sandbox.egress.port_forwarder import PortForwarder
 
-            await stack.enter_async_context(alongside(Door(door, spec.network).serve))
+            await stack.enter_async_context(alongside(PortForwarder(door, spec.network).serve))
         yield process
 
 

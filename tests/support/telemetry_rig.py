@@ -14,17 +14,17 @@ LOOP = "00000000000000aa"
 
 class Rig:
     def __init__(self, signals):
-        self.signals, self.tap, self._seq = signals, Projector(signals), count(1)
+        self.signals, self.hooks, self._seq = signals, Projector(signals), count(1)
         self.open()
 
     def open(self):
-        self.tap.opened(LOOP, Principal("acme", "alice"), False)
+        self.hooks.opened(LOOP, Principal("acme", "alice"), False)
 
     def emit(self, kind, node="root", /, **payload):
         depth = int(node != "root")
-        with self.tap.storing(LOOP, "append"):
+        with self.hooks.storing(LOOP, "append"):
             event = Event(next(self._seq), 0.0, node, "root" * depth, depth, 1, kind, payload)
-        self.tap.event(LOOP, event)
+        self.hooks.event(LOOP, event)
 
     def ask_model(self, node="root"):
         self.emit("turn.start", node, turn=1)

@@ -17,7 +17,7 @@ from connectrpc.request import RequestContext
 from fuse_daemon.api.net.refusals import refusal, unauthenticated, unavailable
 from fuse_daemon.core.config.sections.loop_server import AuthEntry
 from fuse_daemon.core.errors import Forbidden, LimitReached
-from fuse_daemon.engine.network_extensions import Extensions, UnaryCall
+from fuse_daemon.engine.network_extensions import NetworkExtensions, UnaryCall
 from fuse_daemon.services.identity.callers import Quotas
 
 _CLOSING_SECONDS = 1.0
@@ -51,7 +51,7 @@ class Admission:
 
 
 class Calls:
-    def __init__(self, tasks: TaskGroup, quotas: Quotas, extensions: Extensions) -> None:
+    def __init__(self, tasks: TaskGroup, quotas: Quotas, extensions: NetworkExtensions) -> None:
         self._tasks, self._quotas, self._around = tasks, quotas, extensions.around_unary
         self._closed = False
 

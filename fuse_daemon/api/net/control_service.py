@@ -10,7 +10,7 @@ from fuse_daemon.api.net.loop_service import own_loop
 from fuse_daemon.api.service import Service
 from fuse_daemon.core.errors import BadRequest, Forbidden, FuseError, NotFound
 from fuse_daemon.core.events import Json
-from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.gate.approval_mode import ApprovalMode
 from fuse_daemon.services.audit.base import AuditQuery
 from fuse_daemon.services.identity.callers import principal_of
 from fuse_daemon.services.store.base import LoopRecord
@@ -44,7 +44,9 @@ class ControlService:
         if ask is None or ask.kind != "permission.decision":
             raise NotFound("Nothing waits under that ask_id: it was answered or withdrawn.")
         # The dev token can see asks that were put to the user's terminal.
-        if record.options["answers"] != Answers.OWNER or ask.payload["args"].get("unsandboxed"):
+        if record.options["answers"] != ApprovalMode.OWNER or ask.payload["args"].get(
+            "unsandboxed"
+        ):
             raise Forbidden("Only the local user, at a terminal, can answer this.")
         options = [option for option in ask.payload["options"] if option != "always"]
         if request.answer not in options:

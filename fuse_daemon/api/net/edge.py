@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from fuse_daemon.api.net.address import names_loopback
 from fuse_daemon.api.net.calls import CALLER
-from fuse_daemon.api.net.exchange import App, Exchange, Message, Receive, Send, problem
+from fuse_daemon.api.net.exchange import App, HttpExchange, Message, Receive, Send, problem
 from fuse_daemon.api.net.refusals import refusal, unauthenticated
 from fuse_daemon.core.errors import LimitReached, NotFound
-from fuse_daemon.engine.network_extensions import HttpReply, HttpRequest, Route
+from fuse_daemon.engine.network_extensions import HttpReply, HttpRequest, HttpRoute
 from fuse_daemon.services.identity.callers import Quotas, Tokens
 
 _ANONYMOUS_BYTES = 4096
@@ -49,13 +49,13 @@ class Edge(Struct, frozen=True):
     loopback_only: bool
     # By the path of the service, such as `/fuse.loop.v1.LoopService`.
     services: Mapping[str, App]
-    routes: Mapping[str, Route]
+    routes: Mapping[str, HttpRoute]
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await send({"type": "websocket.close"})
             return
-        exchange = Exchange(scope, receive, send)
+        exchange = HttpExchange(scope, receive, send)
         CALLER.set(caller := self.tokens.caller(exchange.headers.get("authorization", "")))
         limit = self.request_bytes if caller else min(self.request_bytes, _ANONYMOUS_BYTES)
         service = self.services.get(exchange.path.rpartition("/")[0])
@@ -73,7 +73,7 @@ class Edge(Struct, frozen=True):
                 await exchange.reply(await self._plain(exchange, body, limit))
             tasks.cancel_scope.cancel()
 
-    def _check_page(self, exchange: Exchange) -> HttpReply | None:
+    def _check_page(self, exchange: HttpExchange) -> HttpReply | None:
         """Keeps out web pages that were not listed, and answers the preflights of the others."""
         if self.loopback_only and not names_loopback(exchange.headers.get("host", "")):
             return problem(403, "permission_denied", "Call this server as 127.0.0.1 or localhost.")
@@ -90,7 +90,7 @@ class Edge(Struct, frozen=True):
         exchange.reply_headers |= _PREFLIGHT
         return HttpReply(204)
 
-    async def _plain(self, exchange: Exchange, body: bytes, limit: int) -> HttpReply:
+    async def _plain(self, exchange: HttpExchange, body: bytes, limit: int) -> HttpReply:
         route, caller = self.routes.get(exchange.path), CALLER.get()
         try:
             if not (route and route.public):

@@ -22,7 +22,7 @@ def problem(status: int, code: str, message: str) -> HttpReply:
     return HttpReply(status, json.dumps({"code": code, "message": message}).encode())
 
 
-class Exchange:
+class HttpExchange:
     """Reads all that arrives and keeps only so much, as unread data would pile up."""
 
     def __init__(self, scope: Message, receive: Receive, send: Send) -> None:

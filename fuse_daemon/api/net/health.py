@@ -8,7 +8,7 @@ from connectrpc.errors import ConnectError
 
 from fuse_daemon.api.net.calls import Context
 from fuse_daemon.api.net.refusals import unavailable
-from fuse_daemon.engine.hosting.host import Host
+from fuse_daemon.engine.hosting.host import LoopHost
 from fuse_proto.gen.grpc.health.v1.health_pb import HealthCheckRequest, HealthCheckResponse
 
 Status = HealthCheckResponse.ServingStatus
@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.5
 
 
 class Health:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: LoopHost) -> None:
         self._host = host
         self._watchers = 0
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import anyio
 
 from fuse_daemon.core.config.schema import Config
-from fuse_daemon.engine.network_extensions import HttpReply, HttpRequest, Route
+from fuse_daemon.engine.network_extensions import HttpReply, HttpRequest, HttpRoute
 
 
-def jwks_route(fuse_home: Path, config: Config) -> Route:
+def jwks_route(fuse_home: Path, config: Config) -> HttpRoute:
     def document() -> bytes:
         from fuse_daemon.services.identity.keys import key_set
 
@@ -21,4 +21,4 @@ def jwks_route(fuse_home: Path, config: Config) -> Route:
     async def handle(request: HttpRequest) -> HttpReply:
         return HttpReply(200, await anyio.to_thread.run_sync(document, limiter=one_thread))
 
-    return Route("/.well-known/jwks.json", handle, public=True)
+    return HttpRoute("/.well-known/jwks.json", handle, public=True)

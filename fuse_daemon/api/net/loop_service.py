@@ -12,13 +12,13 @@ from fuse_daemon.api.net.calls import Calls, Context, current_caller
 from fuse_daemon.api.service import Service
 from fuse_daemon.core.errors import BadRequest, NotFound
 from fuse_daemon.core.events import Event
-from fuse_daemon.engine.gate.approval_mode import Answers
-from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.gate.approval_mode import ApprovalMode
+from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.services.identity.callers import principal_of
 from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto.gen.fuse.loop.v1 import loop_pb as pb
 
-_NETWORK_ANSWERS = (Answers.OWNER, Answers.UNATTENDED)
+_NETWORK_ANSWERS = (ApprovalMode.OWNER, ApprovalMode.UNATTENDED)
 
 
 async def own_loop(service: Service, loop_id: str) -> LoopRecord:
@@ -39,10 +39,10 @@ class LoopService:
     async def start_loop(self, request: pb.StartLoopRequest, _: Context) -> pb.StartLoopResponse:
         if not request.task.strip():
             raise BadRequest("The task is empty. Say what fuse should do.")
-        launch = replace(
+        loop_request = replace(
             self._launch(request.approvals), interactive=request.interactive, model=request.model
         )
-        loop_id, _warnings = await self._loops.start(launch, request.task)
+        loop_id, _warnings = await self._loops.start(loop_request, request.task)
         return pb.StartLoopResponse(loop_id=loop_id)
 
     async def send(self, request: pb.SendRequest, _: Context) -> pb.SendResponse:
@@ -65,20 +65,22 @@ class LoopService:
     async def _follow(self, request: pb.ObserveRequest) -> AsyncGenerator[Sequence[Event], None]:
         record = await own_loop(self._service, request.loop_id)
         # The dev token can watch the user's terminal work, but does not carry it on unasked.
-        launch = self._relaunch(record) if record.options["answers"] in _NETWORK_ANSWERS else None
-        async with aclosing(self._loops.follow(record, request.from_seq, launch)) as batches:
+        loop_request = (
+            self._relaunch(record) if record.options["answers"] in _NETWORK_ANSWERS else None
+        )
+        async with aclosing(self._loops.follow(record, request.from_seq, loop_request)) as batches:
             async for events in batches:
                 yield events
 
-    def _relaunch(self, record: LoopRecord) -> Launch:
-        return self._launch(record.options["answers"] == Answers.OWNER)
+    def _relaunch(self, record: LoopRecord) -> LoopRequest:
+        return self._launch(record.options["answers"] == ApprovalMode.OWNER)
 
-    def _launch(self, approvals: bool) -> Launch:
-        return Launch(
+    def _launch(self, approvals: bool) -> LoopRequest:
+        return LoopRequest(
             principal_of(current_caller()),
             "net",
             self._directory,
             self._environment,
-            Answers.OWNER if approvals else Answers.UNATTENDED,
+            ApprovalMode.OWNER if approvals else ApprovalMode.UNATTENDED,
             max_live_loops=self._service.config.loop_server.limits.live_loops,
         )

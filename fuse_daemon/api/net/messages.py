@@ -7,7 +7,7 @@ from datetime import datetime
 from protobuf.wkt import Timestamp
 
 from fuse_daemon.core.events import ENDS, Event, Json
-from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.gate.approval_mode import ApprovalMode
 from fuse_daemon.engine.hosting.loops import shown_status
 from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto.gen.fuse.loop.v1 import loop_pb as pb
@@ -37,7 +37,7 @@ def loop(record: LoopRecord) -> pb.Loop:
         title=record.title,
         model=record.model,
         interactive=record.interactive,
-        approvals=record.options["answers"] == Answers.OWNER,
+        approvals=record.options["answers"] == ApprovalMode.OWNER,
         last_seq=record.last_seq,
         created=_timestamp(record.created),
         updated=_timestamp(record.updated),

@@ -5,12 +5,15 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from fuse_daemon.api.service import Service
-from fuse_daemon.engine.network_extensions import Extensions
+from fuse_daemon.engine.network_extensions import NetworkExtensions
 
 
 @asynccontextmanager
 async def open_network(
-    service: Service, addr: str | None, extensions: Extensions, dev_directory: Path | None = None
+    service: Service,
+    addr: str | None,
+    extensions: NetworkExtensions,
+    dev_directory: Path | None = None,
 ) -> AsyncIterator[None]:
     """Serves `addr`, and the routes with an address of their own. Leaving ends the streams.
 

@@ -21,7 +21,7 @@ from fuse_daemon.api.net.transport import serve_http, tls_context
 from fuse_daemon.api.service import Service
 from fuse_daemon.core.config.sections.loop_server import AuthEntry, LoopServer
 from fuse_daemon.core.errors import FuseError
-from fuse_daemon.engine.network_extensions import Extensions
+from fuse_daemon.engine.network_extensions import NetworkExtensions
 from fuse_daemon.services.identity.callers import DEV_CALLER, DEV_TOKEN, Quotas, Tokens
 from fuse_proto.gen.fuse.loop.v1 import loop_connect
 from fuse_proto.gen.grpc.health.v1.health_connect import HealthASGIApplication
@@ -47,7 +47,7 @@ def callers_for(settings: LoopServer, addr: str | None, dev: bool) -> tuple[Auth
 
 @asynccontextmanager
 async def serve(
-    service: Service, addr: str | None, extensions: Extensions, dev_directory: Path | None
+    service: Service, addr: str | None, extensions: NetworkExtensions, dev_directory: Path | None
 ) -> AsyncIterator[None]:
     settings = service.config.loop_server
     callers = callers_for(settings, addr, dev_directory is not None)

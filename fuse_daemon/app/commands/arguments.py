@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 
-class Parser(argparse.ArgumentParser):
+class CommandParser(argparse.ArgumentParser):
     """Also takes each long flag with one dash, as the Go tool did."""
 
     def __init__(self, prog: str, **options: Any) -> None:
@@ -19,8 +19,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_verb(
-    verbs: "argparse._SubParsersAction[Parser]", name: str, run: object, purpose: str
-) -> Parser:
+    verbs: "argparse._SubParsersAction[CommandParser]", name: str, run: object, purpose: str
+) -> CommandParser:
     """The parsed options then hold the verb's function as `run`."""
     verb = verbs.add_parser(name, help=purpose, description=purpose)
     verb.set_defaults(run=run)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.app.commands.arguments import Parser, add_verb
+from fuse_daemon.app.commands.arguments import CommandParser, add_verb
 from fuse_daemon.core.errors import FuseError, NotFound
 from fuse_daemon.core.events import Json
 from fuse_daemon.services.audit import display, review, search
@@ -34,8 +34,10 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _parser() -> Parser:
-    parser = Parser("fuse audit", description="Every permission decision, and why it was made.")
+def _parser() -> CommandParser:
+    parser = CommandParser(
+        "fuse audit", description="Every permission decision, and why it was made."
+    )
     command = partial(add_verb, parser.add_subparsers(required=True, metavar="COMMAND"))
     _add_filters(command("list", _list, f"list decisions; the table has the latest {TABLE_ROWS}"))
     show = command("show", _show, "show one record in full")
@@ -54,7 +56,7 @@ def _parser() -> Parser:
     return parser
 
 
-def _add_filters(parser: Parser) -> None:
+def _add_filters(parser: CommandParser) -> None:
     parser.add_argument("--json", action="store_true", help="one JSON object per line")
     parser.add_argument("--loop", default="", metavar="ID", help="a loop's id, or its start")
     for name in ("--tool", "--tenant", "--subject"):

@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 
 from fuse_daemon.api import unix
-from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.app.process import prepare_process
 from fuse_daemon.app.server import open_server
 from fuse_daemon.app.systemd import activation, units
@@ -25,7 +25,7 @@ log = logging.getLogger("fuse")
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("fuse daemon")
+    parser = CommandParser("fuse daemon")
     parser.add_argument("verb", choices=["run", "install", "uninstall"])
     parser.add_argument("--auto", action="store_true", help="exit after a long idle time")
     options = parser.parse_args(argv)

@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 from msgspec.structs import asdict
 
-from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.app.doctor.check import Check
 from fuse_daemon.app.doctor.protections import check_protections
 from fuse_daemon.app.doctor.setup import (
@@ -24,7 +24,7 @@ from fuse_proto.text import printable
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("fuse doctor", description=__doc__)
+    parser = CommandParser("fuse doctor", description=__doc__)
     parser.add_argument("--json", action="store_true")
     as_json = parser.parse_args(argv).json
     checks = anyio.run(_check_all, Path(fuse_home()))

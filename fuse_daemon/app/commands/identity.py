@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.core.config.load import load_config
 from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.services.identity.keys import key_set
@@ -12,7 +12,7 @@ from fuse_proto.local import fuse_home
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("fuse identity", description=__doc__)
+    parser = CommandParser("fuse identity", description=__doc__)
     parser.add_argument("verb", choices=["jwks"])
     parser.parse_args(argv)
     home = Path(fuse_home())

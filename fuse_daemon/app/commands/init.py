@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.app.init import choices
 from fuse_daemon.app.init.choices import Choice, Settings
 from fuse_daemon.app.init.dialog import choose_model, confirm, tell
@@ -43,7 +43,7 @@ def main(argv: list[str]) -> int:
 
 
 def _parse(argv: list[str]) -> Namespace:
-    parser = Parser("fuse init", description="Choose a model. Without flags, it asks.")
+    parser = CommandParser("fuse init", description="Choose a model. Without flags, it asks.")
     add = parser.add_argument
     ways = [
         add("--auto", action="store_true", help="keep what is set up, else use the local model"),

@@ -9,13 +9,13 @@ import anyio
 from pydantic import ValidationError
 
 from fuse_daemon.api.net.server import callers_for
-from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.app.commands.console import load_and_warn
 from fuse_daemon.app.process import prepare_process
 from fuse_daemon.app.server import open_server
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.loop_server import LoopServer
-from fuse_daemon.engine.hosting.host import Host
+from fuse_daemon.engine.hosting.host import LoopHost
 
 log = logging.getLogger("fuse")
 DEFAULT_ADDR = "127.0.0.1:8787"
@@ -23,7 +23,7 @@ _TERMINAL_POLL_SECONDS = 0.5
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("fuse loop-serve-net", description=__doc__)
+    parser = CommandParser("fuse loop-serve-net", description=__doc__)
     parser.add_argument("--addr", default=DEFAULT_ADDR, help="host:port (default: %(default)s)")
     addr = parser.parse_args(argv).addr
     try:
@@ -64,6 +64,6 @@ async def _until_terminal_closes(serving: anyio.CancelScope) -> None:
     serving.cancel()
 
 
-async def _drain(host: Host, grace: float, waiting: anyio.CancelScope) -> None:
+async def _drain(host: LoopHost, grace: float, waiting: anyio.CancelScope) -> None:
     await host.drain(grace)
     waiting.cancel()

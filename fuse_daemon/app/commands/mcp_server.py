@@ -6,7 +6,7 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.app.commands.console import warn
 from fuse_daemon.app.commands.signals import cancel_on_sigterm
 from fuse_daemon.app.process import prepare_process
@@ -15,13 +15,13 @@ from fuse_daemon.core.config.layers import changed
 from fuse_daemon.core.config.load import load_config
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.principal import LOCAL_USER
-from fuse_daemon.engine.gate.approval_mode import Answers
-from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.gate.approval_mode import ApprovalMode
+from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_proto.local import fuse_home
 
 
 def main(argv: list[str]) -> int:
-    Parser("fuse mcp-server", description=__doc__).parse_args(argv)
+    CommandParser("fuse mcp-server", description=__doc__).parse_args(argv)
     home = Path(fuse_home())
     config = load_config(home, Path.cwd(), os.environ).config
     prepare_process()
@@ -32,14 +32,19 @@ def main(argv: list[str]) -> int:
 async def _serve(home: Path, config: Config) -> None:
     from fuse_daemon.api.mcp_server import serve_tools
 
-    launch = Launch(
-        LOCAL_USER, "mcp-server", Path.cwd(), dict(os.environ), Answers.UNATTENDED, interactive=True
+    loop_request = LoopRequest(
+        LOCAL_USER,
+        "mcp-server",
+        Path.cwd(),
+        dict(os.environ),
+        ApprovalMode.UNATTENDED,
+        interactive=True,
     )
     async with open_service(home, config) as service:
-        loop_id, warnings = await service.loops.start(launch, "")
+        loop_id, warnings = await service.loops.start(loop_request, "")
         warn(warnings)
         record = await service.loops.find(LOCAL_USER, loop_id)
-        hosted = await service.loops.open(record, launch)
+        hosted = await service.loops.open(record, loop_request)
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(cancel_on_sigterm, tasks.cancel_scope)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import anyio
 from msgspec.structs import replace
 
-from fuse_daemon.app.commands.arguments import Parser, add_verb
+from fuse_daemon.app.commands.arguments import CommandParser, add_verb
 from fuse_daemon.app.commands.console import load_and_warn, tell, warn
 from fuse_daemon.core.config.credentials import known_secrets
 from fuse_daemon.core.config.edit import add_mcp_server, remove_mcp_server
@@ -28,7 +28,7 @@ from fuse_proto.local import fuse_home
 from fuse_proto.text import one_line
 
 if TYPE_CHECKING:
-    from fuse_daemon.features.mcp.server import Server
+    from fuse_daemon.features.mcp.server import ServerConnection
 
 
 def main(argv: list[str]) -> int:
@@ -36,8 +36,8 @@ def main(argv: list[str]) -> int:
     return int(flags.run(flags))
 
 
-def _parser() -> Parser:
-    parser = Parser("fuse mcps", description=__doc__)
+def _parser() -> CommandParser:
+    parser = CommandParser("fuse mcps", description=__doc__)
     verb = partial(add_verb, parser.add_subparsers(required=True, metavar="VERB"))
     listing = verb("list", _list, "list the servers")
     listing.add_argument("--live", action="store_true", help="connect to each")
@@ -170,7 +170,7 @@ def _entries(owner: Owner, name: str | None) -> Sequence[McpServer]:
     raise NotFound(one_line(f"There is no MCP server `{name}`. `fuse mcps list` names them."))
 
 
-def _inspect(entries: Sequence[McpServer], owner: Owner) -> "list[Server]":
+def _inspect(entries: Sequence[McpServerConnection], owner: Owner) -> "list[Server]":
     if not entries:
         return []
     from fuse_daemon.features.mcp.inspection import inspect
@@ -178,7 +178,7 @@ def _inspect(entries: Sequence[McpServer], owner: Owner) -> "list[Server]":
     return anyio.run(inspect, entries, owner)
 
 
-def _state(server: "Server") -> str:
+def _state(server: "ServerConnection") -> str:
     if server.status != "connected":
         return f"{server.status}: {server.error}"
     count = len(server.catalog.definitions)

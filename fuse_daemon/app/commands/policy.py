@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.app.commands.console import warn
 from fuse_daemon.core.config.load import home_of, load_config
 from fuse_policy.judge import judge
@@ -23,7 +23,7 @@ _LINE_FORMAT = 'write {"command": "ls"} or {"tool": "read_file", "args": {"path"
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser(
+    parser = CommandParser(
         "fuse policy",
         usage="fuse policy check [--mode M] [--json] (-- COMMAND | --batch)",
         description="Shows what the gate would say here. A single argument is a line for bash.",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.app.commands.console import tell, warn
 from fuse_daemon.app.process import prepare_process
 from fuse_daemon.app.service import open_service
@@ -16,8 +16,8 @@ from fuse_daemon.core.config.fields import parse_duration
 from fuse_daemon.core.config.load import load_config
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.principal import LOCAL_USER
-from fuse_daemon.engine.gate.approval_mode import Answers
-from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.gate.approval_mode import ApprovalMode
+from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.engine.hosting.loops import Loops
 from fuse_daemon.features.research.citations import SKILL
 from fuse_daemon.features.research.digest import Digest
@@ -29,7 +29,7 @@ _INTERRUPTED = "the run was interrupted"
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("fuse research-probe", description=__doc__)
+    parser = CommandParser("fuse research-probe", description=__doc__)
     parser.add_argument("--model", default="", metavar="ALIAS", help="the model that drives it")
     parser.add_argument("--trace", metavar="FILE", help="also write the raw model traffic here")
     parser.add_argument("--timeout", default="3m", metavar="DURATION", help="for the run (3m)")
@@ -46,24 +46,29 @@ def main(argv: list[str]) -> int:
 
     home = Path(fuse_home())
     config = load_config(home, Path.cwd(), os.environ).config
-    launch = Launch(
+    loop_request = LoopRequest(
         LOCAL_USER,
         "research-probe",
         Path.cwd(),
         dict(os.environ),
-        Answers.PROBE,
+        ApprovalMode.PROBE,
         model=options.model,
         trace=Path(options.trace).absolute() if options.trace else None,
     )
     prepare_process()
     digest = Digest()
-    stopped = anyio.run(_probe, home, config, launch, query, seconds, digest)
+    stopped = anyio.run(_probe, home, config, loop_request, query, seconds, digest)
     print(digest.render(stopped))
     return 130 if stopped == _INTERRUPTED else int(not digest.report)
 
 
 async def _probe(
-    home: Path, config: Config, launch: Launch, query: str, seconds: float, digest: Digest
+    home: Path,
+    config: Config,
+    loop_request: LoopRequest,
+    query: str,
+    seconds: float,
+    digest: Digest,
 ) -> str:
     """Returns why the run was stopped, if it was."""
     stopped = ""
@@ -77,7 +82,7 @@ async def _probe(
         await loops.stop(record, "cancel")
 
     async with open_service(home, config) as service:
-        loop_id, warnings = await service.loops.start(launch, f"/{SKILL} {query}")
+        loop_id, warnings = await service.loops.start(loop_request, f"/{SKILL} {query}")
         warn(warnings)
         print(f"Researching in loop {loop_id}, for at most {seconds:g}s.", file=sys.stderr)
         record = await service.loops.find(LOCAL_USER, loop_id)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.app.commands.arguments import Parser
+from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.app.commands.console import load_and_warn, tell
 from fuse_daemon.core.config.load import home_of
 from fuse_daemon.core.errors import FuseError
@@ -17,7 +17,7 @@ from fuse_proto.text import printable
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser(
+    parser = CommandParser(
         "fuse sandbox",
         usage="fuse sandbox run -- COMMAND…",
         description="Runs a command, confined as the model's would be here, with no gate. "

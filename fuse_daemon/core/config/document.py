@@ -90,7 +90,7 @@ def read_file(path: Path, max_bytes: int, *, follow_link: bool) -> bytes | None:
 def parse(path: Path, content: bytes, max_bytes: int) -> Document:
     if found := _NO_BREAK_SPACE.search(content):
         raise _error_at(path, found, "a no-break space. Type plain spaces in this line")
-    builder = _Builder(path, yaml.parse(content, Loader=yaml.CBaseLoader), 2 * max_bytes)
+    builder = _ValueBuilder(path, yaml.parse(content, Loader=yaml.CBaseLoader), 2 * max_bytes)
     try:
         return Document(path, builder.document(), builder.lines)
     except yaml.MarkedYAMLError as error:
@@ -121,7 +121,7 @@ def _folded(key: KeyPath) -> KeyPath:
     return tuple(part.lower() if isinstance(part, str) else part for part in key)
 
 
-class _Builder:
+class _ValueBuilder:
     """Works on the event stream, as libyaml's own composer overflows the stack on deep input."""
 
     def __init__(self, path: Path, events: Iterator[Any], budget: int) -> None:

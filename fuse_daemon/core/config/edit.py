@@ -76,7 +76,7 @@ def _add_under_project(user_file: Path, project_dir: Path, key: KeyPath, item: s
             draft.put(("projects", project, *key, len(saved)), item)
 
 
-class _Draft:
+class _EditedFile:
     """The text and, changed on its own, the data that the text must come to mean."""
 
     def __init__(self, path: Path, content: bytes) -> None:
@@ -120,7 +120,7 @@ class _Draft:
 
 
 @contextmanager
-def _editing(user_file: Path, *, check_first: bool = True) -> Iterator[_Draft]:
+def _editing(user_file: Path, *, check_first: bool = True) -> Iterator[_EditedFile]:
     """`check_first` is off for the edits that may repair a config."""
     target = Path(os.path.realpath(user_file))
     try:
@@ -130,7 +130,7 @@ def _editing(user_file: Path, *, check_first: bool = True) -> Iterator[_Draft]:
         try:
             fcntl.flock(directory, fcntl.LOCK_EX)
             old = read_file(target, MAX_USER_BYTES, follow_link=True)
-            draft = _Draft(user_file, old or b"")
+            draft = _EditedFile(user_file, old or b"")
             if check_first:
                 parse_user_file(user_file, old or b"", draft.home)
             yield draft

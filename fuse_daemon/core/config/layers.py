@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from fuse_daemon.core.config.fields import Section, expand_home
 from fuse_daemon.core.config.schema import Config, Project
 from fuse_daemon.core.config.sections.loop_server import AuthEntry
-from fuse_daemon.core.config.sections.sandbox import Sandbox
+from fuse_daemon.core.config.sections.sandbox import SandboxSection
 
 S = TypeVar("S", bound=Section)
 
@@ -62,7 +62,7 @@ def without_operator_grants(config: Config, entry: AuthEntry) -> Config:
     return changed(
         config,
         permissions=changed(config.permissions, auto=auto),
-        sandbox=overlay(Sandbox(hide=config.sandbox.hide), entry.sandbox),
+        sandbox=overlay(SandboxSection(hide=config.sandbox.hide), entry.sandbox),
         research=changed(config.research, private_hosts=()),
         skill_paths=(),
         projects={},

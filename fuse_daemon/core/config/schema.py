@@ -9,7 +9,7 @@ from fuse_daemon.core.config.sections.models import Gateway, Models
 from fuse_daemon.core.config.sections.observability import Observability
 from fuse_daemon.core.config.sections.permissions import Permissions
 from fuse_daemon.core.config.sections.research import Research
-from fuse_daemon.core.config.sections.sandbox import Sandbox
+from fuse_daemon.core.config.sections.sandbox import SandboxSection
 
 HEADLESS_MAX_TURNS = 100
 
@@ -40,7 +40,7 @@ class Project(Section):
     # Whether the entry of the nearest directory above applies too.
     inherit: bool = False
     permissions: Permissions = Permissions()
-    sandbox: Sandbox = Sandbox()
+    sandbox: SandboxSection = SandboxSection()
 
 
 class Config(Section):
@@ -55,7 +55,7 @@ class Config(Section):
     projects: dict[ProjectKey, Project] = Field(default_factory=dict)
     research: Research = Research()
     agents: Agents = Agents()
-    sandbox: Sandbox = Sandbox()
+    sandbox: SandboxSection = SandboxSection()
     daemon: Daemon = Daemon()
     mcp_servers: tuple[McpServer, ...] = ()
     tool_identity: ToolIdentity = ToolIdentity()

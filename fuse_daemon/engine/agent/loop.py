@@ -15,7 +15,7 @@ from fuse_daemon.engine.agent.compaction import compact
 from fuse_daemon.engine.agent.dispatch import Dispatcher
 from fuse_daemon.engine.agent.history import History, estimate_tokens, reply_payload
 from fuse_daemon.engine.agent.prompt import system_prompt
-from fuse_daemon.engine.agent.streaming import Streamer
+from fuse_daemon.engine.agent.streaming import DeltaPublisher
 from fuse_daemon.engine.tool import Tool
 from fuse_daemon.services.models.base import (
     ContextOverflow,
@@ -30,18 +30,18 @@ _REPEATS = 3
 _COMPACT_AT = 0.9
 
 
-class Spending(Protocol):
+class TokenUsage(Protocol):
     """The whole loop's, subagents included."""
 
     total_tokens: int
 
 
-class Surroundings(Struct, frozen=True):
+class AgentServices(Struct, frozen=True):
     """What all the agents of one loop share."""
 
     dispatcher: Dispatcher
     secrets: Secrets
-    spending: Spending
+    spending: TokenUsage
     max_tokens: int | None
     disabled: Callable[[str], bool]
 
@@ -51,7 +51,7 @@ async def _no_input() -> bool:
 
 
 class Agent(Struct):
-    surroundings: Surroundings
+    services: AgentServices
     node: Node
     history: History
     model: Model
@@ -64,7 +64,7 @@ class Agent(Struct):
 
     async def run(self) -> str:
         """Returns the final answer. A limit or a failed model call raises a FuseError."""
-        dispatcher = self.surroundings.dispatcher
+        dispatcher = self.services.dispatcher
         recent: list[str] = []
         for turns in count():
             self._check_limits(turns)
@@ -87,7 +87,7 @@ class Agent(Struct):
         return reply.message.content
 
     async def compact(self, room: int | None = None, keep: int = 0) -> bool:
-        headers = self.surroundings.dispatcher.headers(self.node.id, "")
+        headers = self.services.dispatcher.headers(self.node.id, "")
         payload = await compact(self.history, self.model, room or self._room(), keep, headers)
         if payload:
             await self._emit("context.summarize", payload)
@@ -99,7 +99,7 @@ class Agent(Struct):
                 f"Stopped after {turns} turns with no final answer. "
                 "Raise max_turns, or go on with `fuse --continue`."
             )
-        cap, spent = self.surroundings.max_tokens, self.surroundings.spending.total_tokens
+        cap, spent = self.services.max_tokens, self.services.spending.total_tokens
         if cap and spent >= cap:
             raise LimitReached(
                 f"This loop has used {spent} tokens, and throughput.session_tokens is {cap}. "
@@ -126,7 +126,7 @@ class Agent(Struct):
             return await self._query(turn)
 
     async def _query(self, turn: int, *opening: Draft) -> tuple[Reply, list[Draft]]:
-        dispatcher, model = self.surroundings.dispatcher, self.model
+        dispatcher, model = self.services.dispatcher, self.model
         info, messages = model.info, list(self.history.messages)
         start = {"model": info.alias, "msg_count": len(messages)}
         await dispatcher.emit(*opening, Draft("model.call.start", start, self.node, turn))
@@ -139,7 +139,7 @@ class Agent(Struct):
             max_tokens=max(left, 256) if left < info.max_tokens else None,
             headers=dispatcher.headers(self.node.id, ""),
         )
-        streamer = Streamer(dispatcher.emit, self.surroundings.secrets, self.node, turn)
+        streamer = DeltaPublisher(dispatcher.emit, self.services.secrets, self.node, turn)
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(streamer.publish)
@@ -158,7 +158,7 @@ class Agent(Struct):
         return reply, [*streamer.rest(), Draft("model.call.end", payload, self.node, turn)]
 
     def _system(self) -> str:
-        return self.surroundings.secrets.redact(system_prompt(self.model.info, self.instructions))
+        return self.services.secrets.redact(system_prompt(self.model.info, self.instructions))
 
     def _specs(self) -> list[ToolSpec]:
         return [
@@ -166,7 +166,7 @@ class Agent(Struct):
             for name, tool in self.tools().items()
             if tool.offered_to(self.node)
             and (tool.essential or not self.model.info.minimal)
-            and not self.surroundings.disabled(name)
+            and not self.services.disabled(name)
         ]
 
     def _overhead_tokens(self) -> int:
@@ -183,7 +183,7 @@ class Agent(Struct):
         return max(window - output - self._overhead_tokens(), window // 8)
 
     async def _emit(self, kind: str, payload: Json) -> None:
-        await self.surroundings.dispatcher.emit(Draft(kind, payload, self.node, self.history.turn))
+        await self.services.dispatcher.emit(Draft(kind, payload, self.node, self.history.turn))
 
 
 def _signature(calls: Sequence[ToolCall]) -> str:

@@ -8,7 +8,7 @@ from fuse_daemon.core.secrets import Secrets
 _INTERVAL = 0.04
 
 
-class Streamer:
+class DeltaPublisher:
     def __init__(self, emit: Emit, secrets: Secrets, node: Node, turn: int) -> None:
         self._emit, self._secrets, self._node, self._turn = emit, secrets, node, turn
         self._pending = ""

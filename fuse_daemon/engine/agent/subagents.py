@@ -11,7 +11,7 @@ from fuse_daemon.core.events import ROOT, Draft, Event, Json, Node
 from fuse_daemon.engine.agent.history import History
 from fuse_daemon.engine.agent.loop import Agent
 from fuse_daemon.engine.agent.prompt import prompt
-from fuse_daemon.engine.extension import Equipment
+from fuse_daemon.engine.extension import LoopExtension
 from fuse_daemon.engine.tool import BadArguments, BuiltinTool, CallContext, Tool, ToolResult
 from fuse_daemon.services.models.base import Model
 
@@ -62,7 +62,7 @@ class _Slot:
             await self.take()
 
 
-class Subagents(BuiltinTool[SpawnArguments], Equipment):
+class Subagents(BuiltinTool[SpawnArguments], LoopExtension):
     name = "spawn_agent"
     description = (
         "Give a task to a child agent and get its answer. Calls in one reply run in parallel."
@@ -116,7 +116,7 @@ class Subagents(BuiltinTool[SpawnArguments], Equipment):
         except FuseError as error:
             return ToolResult(f"{error}{self._budget()}", "error")
 
-        emit = parent.surroundings.dispatcher.emit
+        emit = parent.services.dispatcher.emit
         names = {"child_node_id": child.node.id, "label": args.label}
         start = names | {"task": args.task, "number": self._spawned, "tool_call_id": call.id}
         slot = self._slots[child.node.id] = _Slot(self._semaphore)
@@ -160,11 +160,11 @@ class Subagents(BuiltinTool[SpawnArguments], Equipment):
         instructions = [*root.instructions, prompt("subagent"), args.system_prompt]
         history = History(model.info.context_window)
         turns = parent.max_turns or _CHILD_TURNS
-        return Agent(parent.surroundings, node, history, model, tools, instructions, turns)
+        return Agent(parent.services, node, history, model, tools, instructions, turns)
 
     @staticmethod
     async def _run(child: Agent, task: str) -> tuple[str, str]:
-        emit = child.surroundings.dispatcher.emit
+        emit = child.services.dispatcher.emit
         try:
             await emit(Draft("user.input", {"turn": 1, "content": task}, child.node, 1))
             return await child.run(), ""

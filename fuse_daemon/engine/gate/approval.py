@@ -9,7 +9,7 @@ from msgspec import Struct
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import Draft, Json
 from fuse_daemon.engine.gate.asks import Answer, Asks, new_ask_id
-from fuse_daemon.engine.gate.recorder import Case, Recorder
+from fuse_daemon.engine.gate.recorder import GatedCall, Recorder
 from fuse_policy.types import BUILT_IN, Decision, Layer, Verdict
 
 # Takes the tool and the patterns, and returns the file that they went into.
@@ -17,7 +17,7 @@ SaveRules = Callable[[str, list[str]], Awaitable[str]]
 _WITHDRAWN = Decision(Verdict.DENY, Layer.UNATTENDED, "interrupted before anyone answered")
 
 
-class Settled(Struct, frozen=True):
+class Resolution(Struct, frozen=True):
     decision: Decision
     audit_seq: int
     by_human: bool = False
@@ -35,12 +35,12 @@ class Approvals(Struct):
 
     async def put(
         self,
-        case: Case,
+        case: GatedCall,
         ask: Decision,
         judge_again: Callable[[], Awaitable[Decision]],
         diff: str,
         classifier: Json | None,
-    ) -> Settled:
+    ) -> Resolution:
         asking = [segment for segment in ask.segments if segment.verdict is Verdict.ASK]
         grants = list(dict.fromkeys(segment.grant for segment in asking))
         rules = list(dict.fromkeys(segment.always for segment in asking))
@@ -89,12 +89,12 @@ class Approvals(Struct):
         )
         if new_grants:
             self.asks.announce_grant()
-        return Settled(outcome, seq, by_human)
+        return Resolution(outcome, seq, by_human)
 
     def _holds_secret(self, rules: list[str]) -> bool:
         return any(map(self.recorder.secrets.found_in, rules))
 
-    async def _apply(self, case: Case, answer: Answer, rules: list[str]) -> Decision:
+    async def _apply(self, case: GatedCall, answer: Answer, rules: list[str]) -> Decision:
         if answer.choice == "no":
             advice = f" and said: {answer.advice}" if answer.advice else ""
             return Decision(Verdict.DENY, Layer.HUMAN, f"the user refused{advice}")

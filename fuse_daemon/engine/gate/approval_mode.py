@@ -9,7 +9,7 @@ from fuse_policy.types import Concern, Decision, Verdict
 _CONTAINED_TOOLS = {"bash", "write_file", "edit_file", "read_file", "list_directory", "grep"}
 
 
-class Answers(StrEnum):
+class ApprovalMode(StrEnum):
     WAIT = "wait"
     TERMINAL = "terminal"
     APPROVE_ALL = "approve-all"
@@ -22,33 +22,35 @@ class Answers(StrEnum):
     UNATTENDED = "unattended"
 
 
-class StandIn(Struct, frozen=True):
+class AutomaticAnswer(Struct, frozen=True):
     """The answer given in a person's place."""
 
     verdict: Verdict
     reason: str
 
 
-def stand_in(answers: Answers, tool: str, ask: Decision, contained: bool) -> StandIn | None:
+def automatic_answer(
+    answers: ApprovalMode, tool: str, ask: Decision, contained: bool
+) -> AutomaticAnswer | None:
     """None if a person answers. `contained` is that policy, and is void without the sandbox."""
     if Concern.UNSANDBOXED in ask.concerns:
-        if answers in (Answers.WAIT, Answers.TERMINAL, Answers.APPROVE_ALL_TERMINAL):
+        if answers in (ApprovalMode.WAIT, ApprovalMode.TERMINAL, ApprovalMode.APPROVE_ALL_TERMINAL):
             return None
         return _no("only the local user, at a terminal, can allow a command outside the sandbox")
     match answers:
-        case Answers.WAIT | Answers.TERMINAL | Answers.OWNER:
+        case ApprovalMode.WAIT | ApprovalMode.TERMINAL | ApprovalMode.OWNER:
             return None
-        case Answers.APPROVE_ALL | Answers.APPROVE_ALL_TERMINAL:
-            return StandIn(Verdict.ALLOW, "approved by --approve-all")
-        case Answers.NOBODY:
+        case ApprovalMode.APPROVE_ALL | ApprovalMode.APPROVE_ALL_TERMINAL:
+            return AutomaticAnswer(Verdict.ALLOW, "approved by --approve-all")
+        case ApprovalMode.NOBODY:
             return _no(
                 "it needs approval, and there is no terminal to ask on; "
                 "the user can run fuse on a terminal, or pass --approve-all"
             )
-        case Answers.PROBE if tool == "web_fetch" and not ask.concerns:
-            return StandIn(Verdict.ALLOW, "the probe may fetch a public page")
-        case Answers.UNATTENDED if contained and not ask.concerns and _is_contained(tool):
-            return StandIn(Verdict.ALLOW, "loop_server.unattended is contained")
+        case ApprovalMode.PROBE if tool == "web_fetch" and not ask.concerns:
+            return AutomaticAnswer(Verdict.ALLOW, "the probe may fetch a public page")
+        case ApprovalMode.UNATTENDED if contained and not ask.concerns and _is_contained(tool):
+            return AutomaticAnswer(Verdict.ALLOW, "loop_server.unattended is contained")
     return _no("it needs approval, and this loop runs unattended")
 
 
@@ -56,5 +58,5 @@ def _is_contained(tool: str) -> bool:
     return tool in _CONTAINED_TOOLS or tool == "web_fetch" or tool.startswith("mcp:")
 
 
-def _no(reason: str) -> StandIn:
-    return StandIn(Verdict.DENY, reason)
+def _no(reason: str) -> AutomaticAnswer:
+    return AutomaticAnswer(Verdict.DENY, reason)

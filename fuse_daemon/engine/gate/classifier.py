@@ -25,7 +25,7 @@ _MAX_CACHED = 1024
 _FENCE = re.compile(r"\A```(?:json)?|```\Z")
 
 
-class Opinion(Struct, frozen=True):
+class ClassifierVerdict(Struct, frozen=True):
     verdict: Verdict
     reason: str
     # `success`, `error` or `timeout`.
@@ -42,7 +42,7 @@ class Classifier:
         user_messages: Callable[[], Sequence[str]],
     ) -> None:
         self._alias, self._open_model, self._user_messages = alias, open_model, user_messages
-        self._cache: dict[str, Opinion] = {}
+        self._cache: dict[str, ClassifierVerdict] = {}
         self._messages_seen = 0
         self._in_a_row = self._in_all = 0
 
@@ -60,11 +60,15 @@ class Classifier:
         if self._in_all >= DENIALS_IN_ALL:
             self._in_all = 0
 
-    async def classify(self, call: Call, place: Place, headers: Mapping[str, str]) -> Opinion:
+    async def classify(
+        self, call: Call, place: Place, headers: Mapping[str, str]
+    ) -> ClassifierVerdict:
         self._notice_new_message()
         key = json.dumps({"tool": call.tool, "args": call.args}, sort_keys=True)
         if len(key) > _MAX_CALL_CHARACTERS:
-            return Opinion(Verdict.ASK, "the call is too long for the classifier", "error")
+            return ClassifierVerdict(
+                Verdict.ASK, "the call is too long for the classifier", "error"
+            )
         opinion = self._cache.get(key) or await self._consult(call, place, headers)
         if opinion.outcome == "success" and len(self._cache) < _MAX_CACHED:
             self._cache[key] = replace(opinion, cached=True, seconds=0.0)
@@ -75,7 +79,7 @@ class Classifier:
             self._in_a_row = 0
         return opinion
 
-    def describe(self, opinion: Opinion) -> Json:
+    def describe(self, opinion: ClassifierVerdict) -> Json:
         return {
             "model": self._alias,
             "verdict": opinion.verdict.value,
@@ -91,7 +95,9 @@ class Classifier:
             self._cache.clear()
             self._in_a_row = 0
 
-    async def _consult(self, call: Call, place: Place, headers: Mapping[str, str]) -> Opinion:
+    async def _consult(
+        self, call: Call, place: Place, headers: Mapping[str, str]
+    ) -> ClassifierVerdict:
         case = {
             "user_messages": [clip(text, 1000) for text in self._user_messages()[-20:]],
             "workspace": place.workspace,
@@ -107,17 +113,17 @@ class Classifier:
             opinion = _parse(reply.message.content)
         except TimeoutError:
             reason = f"the classifier gave no answer in {TIMEOUT_SECONDS:.0f}s"
-            opinion = Opinion(Verdict.ASK, reason, "timeout")
+            opinion = ClassifierVerdict(Verdict.ASK, reason, "timeout")
         except FuseError as error:
-            opinion = Opinion(Verdict.ASK, f"the classifier failed: {error}", "error")
+            opinion = ClassifierVerdict(Verdict.ASK, f"the classifier failed: {error}", "error")
         return replace(opinion, seconds=time.monotonic() - started)
 
 
-def _parse(text: str) -> Opinion:
+def _parse(text: str) -> ClassifierVerdict:
     # Only a whole reply counts: JSON found inside prose may be a quote of the hostile call.
     try:
         reply = json.loads(_FENCE.sub("", text.strip()))
         verdict = Verdict(reply["verdict"].lower())
-        return Opinion(verdict, str(reply.get("reason") or "no reason given")[:500])
+        return ClassifierVerdict(verdict, str(reply.get("reason") or "no reason given")[:500])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        return Opinion(Verdict.ASK, "the classifier's reply was not a verdict", "error")
+        return ClassifierVerdict(Verdict.ASK, "the classifier's reply was not a verdict", "error")

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from fuse_daemon.core.errors import BadRequest, FuseError, NotFound
 from fuse_daemon.core.events import Json
-from fuse_daemon.engine.gate.approval import Approvals, Settled
-from fuse_daemon.engine.gate.approval_mode import Answers, stand_in
+from fuse_daemon.engine.gate.approval import Approvals, Resolution
+from fuse_daemon.engine.gate.approval_mode import ApprovalMode, automatic_answer
 from fuse_daemon.engine.gate.classifier import Classifier
-from fuse_daemon.engine.gate.recorder import Case, Recorder
+from fuse_daemon.engine.gate.recorder import GatedCall, Recorder
 from fuse_daemon.engine.tool import CallContext, Objection, Ruling
 from fuse_policy.judge import judge
 from fuse_policy.types import Call, Concern, Decision, Layer, Mode, Settings, Verdict
@@ -31,7 +31,7 @@ class LoopGate(Struct):
     recorder: Recorder
     approvals: Approvals
     classifier: Classifier | None
-    answers: Answers
+    answers: ApprovalMode
     contained: bool
 
     async def decide(
@@ -45,7 +45,7 @@ class LoopGate(Struct):
         typed_by_user: bool = False,
     ) -> Ruling:
         settings, place = self.settings, self.recorder.place
-        case = Case(Call(tool, args), call, settings.mode)
+        case = GatedCall(Call(tool, args), call, settings.mode)
 
         async def judge_now() -> Decision:
             return _with_objection(await self._judge(case.call, settings), objection, settings.mode)
@@ -56,11 +56,13 @@ class LoopGate(Struct):
 
         if decision.verdict is not Verdict.ASK:
             seq = await self.recorder.record(case, decision, classifier=opinion)
-            settled = Settled(decision, seq)
+            settled = Resolution(decision, seq)
         elif typed_by_user:
             typed = Decision(Verdict.ALLOW, Layer.HUMAN, "the user typed this command")
             settled = await self._answer_at_once(case, decision, typed, opinion)
-        elif answer := stand_in(self.answers, tool, decision, self.contained and place.sandboxed):
+        elif answer := automatic_answer(
+            self.answers, tool, decision, self.contained and place.sandboxed
+        ):
             outcome = Decision(answer.verdict, Layer.UNATTENDED, answer.reason)
             settled = await self._answer_at_once(case, decision, outcome, opinion)
         else:
@@ -102,7 +104,7 @@ class LoopGate(Struct):
         reading = await self._judge(Call("read_file", {"path": call.args.get("path")}), settings)
         return reading.verdict is Verdict.ALLOW
 
-    async def _classify(self, case: Case, gray: Decision) -> tuple[Decision, Json | None]:
+    async def _classify(self, case: GatedCall, gray: Decision) -> tuple[Decision, Json | None]:
         if self.classifier is None:
             return gray, None
         if reason := self.classifier.valve():
@@ -116,12 +118,12 @@ class LoopGate(Struct):
         return decision, self.classifier.describe(opinion)
 
     async def _answer_at_once(
-        self, case: Case, ask: Decision, outcome: Decision, opinion: Json | None
-    ) -> Settled:
+        self, case: GatedCall, ask: Decision, outcome: Decision, opinion: Json | None
+    ) -> Resolution:
         by_human = outcome.layer is Layer.HUMAN
         ask_seq = await self.recorder.record(case, ask, classifier=opinion)
         seq = await self.recorder.record(case, outcome, by_human=by_human, answers=ask_seq)
-        return Settled(outcome, seq, by_human)
+        return Resolution(outcome, seq, by_human)
 
 
 def _with_objection(decision: Decision, objection: Objection | None, mode: Mode) -> Decision:

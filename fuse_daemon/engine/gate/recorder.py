@@ -12,7 +12,7 @@ from fuse_daemon.services.store.base import Lease
 from fuse_policy.types import Call, Decision, Mode, Place
 
 
-class Case(Struct, frozen=True):
+class GatedCall(Struct, frozen=True):
     """One call before the gate."""
 
     call: Call
@@ -31,7 +31,7 @@ class Recorder(Struct, frozen=True):
 
     async def record(
         self,
-        case: Case,
+        case: GatedCall,
         decision: Decision,
         *,
         by_human: bool = False,

@@ -19,9 +19,9 @@ from fuse_daemon.core.errors import (
 )
 from fuse_daemon.engine.hosting.feed import Feeds
 from fuse_daemon.engine.hosting.hosted import INPUT, HostedLoop, Timing
-from fuse_daemon.engine.hosting.interfaces import Blueprint, Composer, Launch
+from fuse_daemon.engine.hosting.interfaces import LoopBuilder, LoopPreparer, LoopRequest
 from fuse_daemon.engine.hosting.journal import Journal
-from fuse_daemon.engine.telemetry_hooks import Tap
+from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
 from fuse_daemon.services.store.base import Lease, LeaseLost, LoopRecord, Store
 from fuse_policy.types import Mode
 
@@ -29,11 +29,16 @@ log = logging.getLogger("fuse")
 _REMEMBERED_FAILURES = 256
 
 
-class Host:
+class LoopHost:
     def __init__(
-        self, store: Store, composer: Composer, timing: Timing, tap: Tap, tasks: TaskGroup
+        self,
+        store: Store,
+        preparer: LoopPreparer,
+        timing: Timing,
+        telemetry: TelemetryHooks,
+        tasks: TaskGroup,
     ) -> None:
-        self.store, self.composer, self.timing, self.tap = store, composer, timing, tap
+        self.store, self.preparer, self.timing, self.telemetry = store, preparer, timing, telemetry
         self.tasks = tasks
         self.feeds = Feeds(store)
         self.loops: dict[str, HostedLoop] = {}
@@ -53,27 +58,33 @@ class Host:
             return None
         return hosted
 
-    async def create(self, record: LoopRecord, launch: Launch, plan: Blueprint, task: str) -> None:
+    async def create(
+        self, record: LoopRecord, loop_request: LoopRequest, plan: LoopBuilder, task: str
+    ) -> None:
         async with self.lock(record.id):
             async with self.lock(f"tenant {record.tenant}"):
-                await self._check_room(launch)
+                await self._check_room(loop_request)
                 lease = await self.store.create_loop(record, self.timing.lease_ttl)
-            await self._start(record, launch, plan, lease, task, taken_over=False)
+            await self._start(record, loop_request, plan, lease, task, taken_over=False)
 
-    async def wake(self, record: LoopRecord, launch: Launch, text: str = "") -> HostedLoop | None:
+    async def wake(
+        self, record: LoopRecord, loop_request: LoopRequest, text: str = ""
+    ) -> HostedLoop | None:
         """Opens a loop that nobody holds, and hands it `text`. Call it with the loop's lock."""
         # A mode chosen for one run does not outlive it.
-        mode = launch.mode or (record.options.get("mode") if record.live else None)
+        mode = loop_request.mode or (record.options.get("mode") if record.live else None)
         chosen = replace(
-            launch,
+            loop_request,
             directory=Path(record.workspace),
-            interactive=record.interactive if launch.interactive is None else launch.interactive,
-            model=launch.model or record.model,
+            interactive=record.interactive
+            if loop_request.interactive is None
+            else loop_request.interactive,
+            model=loop_request.model or record.model,
             mode=Mode(mode) if mode else None,
         )
-        plan = await self.composer.prepare(chosen)
+        plan = await self.preparer.prepare(chosen)
         async with self.lock(f"tenant {record.tenant}"):
-            await self._check_room(launch)
+            await self._check_room(loop_request)
             # A holder whose lease had run out may have finished the loop since `record` was read.
             lease = await self.store.acquire(record.id, self.timing.lease_ttl, record.last_seq)
         if lease is None:
@@ -119,11 +130,11 @@ class Host:
         while self.loops:
             await next(iter(self.loops.values())).closed.wait()
 
-    async def _check_room(self, launch: Launch) -> None:
+    async def _check_room(self, loop_request: LoopRequest) -> None:
         if self.draining:
             raise Unavailable("This instance is shutting down. Try again.")
-        limit = launch.max_live_loops
-        if limit and await self.store.count_held(launch.principal.tenant) >= limit:
+        limit = loop_request.max_live_loops
+        if limit and await self.store.count_held(loop_request.principal.tenant) >= limit:
             raise LimitReached(
                 f"This tenant has {limit} live loops, its limit. Cancel one, or wait."
             )
@@ -131,8 +142,8 @@ class Host:
     async def _start(
         self,
         record: LoopRecord,
-        launch: Launch,
-        plan: Blueprint,
+        loop_request: LoopRequest,
+        plan: LoopBuilder,
         lease: Lease,
         text: str,
         taken_over: bool,
@@ -140,11 +151,11 @@ class Host:
         def observed() -> bool:
             return self.feeds.get(record.id) is not None
 
-        journal = Journal(self.store, lease, plan.secrets, self.feeds, self.tap)
+        journal = Journal(self.store, lease, plan.secrets, self.feeds, self.telemetry)
         hosted = HostedLoop(self.store, record, journal, plan, self.timing, observed)
         # A caller that goes away must not leave the lease with nobody.
         with anyio.CancelScope(shield=True):
-            await self.tasks.start(self._hold, hosted, launch, text, taken_over)
+            await self.tasks.start(self._hold, hosted, loop_request, text, taken_over)
         if failure := self.failures.get(record.id):
             raise Unavailable(failure)
         return hosted
@@ -152,7 +163,7 @@ class Host:
     async def _hold(
         self,
         hosted: HostedLoop,
-        launch: Launch,
+        loop_request: LoopRequest,
         text: str,
         taken_over: bool,
         task_status: TaskStatus[None],
@@ -160,7 +171,7 @@ class Host:
         record, lease = hosted.record, hosted.journal.lease
         self.loops[record.id] = hosted
         self.failures.pop(record.id, None)
-        self.tap.opened(record.id, launch.principal, taken_over)
+        self.telemetry.opened(record.id, loop_request.principal, taken_over)
         opened, ended_well = anyio.Event(), False
 
         def ready() -> None:
@@ -173,7 +184,7 @@ class Host:
                 await self.store.update_loop(lease, model=record.model, options=record.options)
             if text:
                 await self.store.post(
-                    record.id, INPUT, {"input": hosted.blueprint.secrets.redact(text)}
+                    record.id, INPUT, {"input": hosted.builder.secrets.redact(text)}
                 )
             await hosted.run(ready)
             ended_well = not hosted.scope.cancel_called
@@ -185,15 +196,15 @@ class Host:
                 await self.store.release(lease)
             del self.loops[record.id]
             hosted.closed.set()
-            self.tap.closed(record.id)
+            self.telemetry.closed(record.id)
             self.feeds.wake(record.id)
             ready()
         if ended_well and not self.draining:
             # Input that arrived while the loop was closing.
             with suppress(FuseError):
-                await self.revive(record, launch)
+                await self.revive(record, loop_request)
 
-    async def revive(self, record: LoopRecord, launch: Launch) -> None:
+    async def revive(self, record: LoopRecord, loop_request: LoopRequest) -> None:
         """Takes over a loop that has work to do and no holder."""
         with suppress(Unavailable, LimitReached):
             async with self.lock(record.id):
@@ -205,7 +216,7 @@ class Host:
                     and not now.holder
                     and (now.status == "running" or await self.has_input(now))
                 ):
-                    await self.wake(now, launch)
+                    await self.wake(now, loop_request)
 
     async def refresh(self, record: LoopRecord) -> LoopRecord:
         now = await self.store.get_loop(record.tenant, record.id)

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from fuse_daemon.core.errors import BadRequest, FuseError, explain, outcome_of
 from fuse_daemon.core.events import ROOT, Draft, Event, Json
 from fuse_daemon.engine.gate.asks import Answer
-from fuse_daemon.engine.hosting.interfaces import Assembly, Blueprint
+from fuse_daemon.engine.hosting.interfaces import LoopBuilder, LoopParts
 from fuse_daemon.engine.hosting.journal import Journal
-from fuse_daemon.engine.hosting.request import Requests
+from fuse_daemon.engine.hosting.request import RequestRunner
 from fuse_daemon.services.store.base import LoopRecord, Mail, Status, Store
 from fuse_policy.types import Mode
 
@@ -34,19 +34,19 @@ class Timing(Struct, frozen=True):
 
 
 class HostedLoop:
-    assembly: Assembly
-    requests: Requests
+    parts: LoopParts
+    requests: RequestRunner
 
     def __init__(
         self,
         store: Store,
         record: LoopRecord,
         journal: Journal,
-        blueprint: Blueprint,
+        builder: LoopBuilder,
         timing: Timing,
         observed: Callable[[], bool],
     ) -> None:
-        self.record, self.journal, self.blueprint = record, journal, blueprint
+        self.record, self.journal, self.builder = record, journal, builder
         self.queue: list[Mail] = []
         self.serving = self.closing = False
         self.closed = anyio.Event()
@@ -71,9 +71,9 @@ class HostedLoop:
         last: tuple[Status, str] | None = None
         with self.scope:
             async with anyio.create_task_group() as tasks:
-                self.assembly = self.blueprint.assemble(self.journal, tasks)
-                self.requests = Requests(self.journal, self.assembly, self.queue)
-                self.assembly.agent.take_input = self.requests.take_input
+                self.parts = self.builder.assemble(self.journal, tasks)
+                self.requests = RequestRunner(self.journal, self.parts, self.queue)
+                self.parts.agent.take_input = self.requests.take_input
                 self.journal.listeners.append(self._switch_mode)
                 try:
                     await self.journal.replay()
@@ -86,7 +86,7 @@ class HostedLoop:
                     last = await self._serve()
                 finally:
                     self.serving, self.closing = False, True
-                    await self._close_parts()
+                    await self._close_extensions()
                     tasks.cancel_scope.cancel()
             # After the parts, so that whoever sees the end can rely on its processes being gone.
             if last:
@@ -99,7 +99,7 @@ class HostedLoop:
         self._woken.set()
 
     async def has_jobs(self) -> bool:
-        return any([await part.busy() for part in self.assembly.parts])
+        return any([await extension.busy() for extension in self.parts.extensions])
 
     async def read_mail(self) -> None:
         async with self._mail_lock:
@@ -108,7 +108,7 @@ class HostedLoop:
                 if self.closing:
                     return
                 if mail.kind == INPUT:
-                    self.journal.tap.received(self.record.id, mail.body.get("caller", ""))
+                    self.journal.telemetry.received(self.record.id, mail.body.get("caller", ""))
                     self.queue.append(mail)
                     self._woken.set()
                     continue
@@ -126,7 +126,7 @@ class HostedLoop:
         match kind:
             case "answer":
                 answer = Answer(body["answer"], body["advice"], tuple(body["choices"]))
-                self.assembly.gate.approvals.asks.answer(body["ask_id"], answer)
+                self.parts.gate.approvals.asks.answer(body["ask_id"], answer)
             case "set":
                 await self._set(body["mode"], body["model"])
             case "compact":
@@ -189,27 +189,27 @@ class HostedLoop:
             self._request = None
         await self._tie_loose_ends()
         if result[0] == "error":
-            turn = self.assembly.agent.history.turn
+            turn = self.parts.agent.history.turn
             payload = {"err": result[1], "turn": turn, "outcome": outcome}
             await self.journal.emit(self._draft("error", payload))
         return result
 
     async def _park(self, status: Status, content: str) -> None:
-        payload = {"turn": self.assembly.agent.history.turn, "content": content, "status": status}
+        payload = {"turn": self.parts.agent.history.turn, "content": content, "status": status}
         self.record = replace(self.record, status="parked")
         await self.journal.emit(self._draft("loop.parked", payload), status="parked")
 
     async def _tie_loose_ends(self) -> None:
-        if drafts := self.journal.state.loose_ends(self.assembly.gate.approvals.asks.waiting):
+        if drafts := self.journal.state.loose_ends(self.parts.gate.approvals.asks.waiting):
             await self.journal.emit(*drafts)
 
-    async def _close_parts(self) -> None:
+    async def _close_extensions(self) -> None:
         with anyio.CancelScope(shield=True):
-            for part in reversed(self.assembly.parts):
+            for extension in reversed(self.parts.extensions):
                 try:
-                    await part.aclose()
+                    await extension.aclose()
                 except Exception:
-                    log.exception("loop %s: closing %s", self.record.id, type(part).__name__)
+                    log.exception("loop %s: closing %s", self.record.id, type(extension).__name__)
 
     def _start_chore(self, chore: Work) -> None:
         if self.working:
@@ -217,14 +217,14 @@ class HostedLoop:
         self._chore = chore
 
     async def _set(self, mode: str, alias: str) -> None:
-        agent = self.assembly.agent
+        agent = self.parts.agent
         if alias:
-            agent.model = await self.assembly.open_model(alias)
+            agent.model = await self.parts.open_model(alias)
         options = self.record.options | ({"mode": mode} if mode else {})
         await self._save(replace(self.record, model=agent.model.info.alias, options=options))
         if not self.working:
             self._apply_mode()
-        now = {"mode": options.get("mode", self.assembly.gate.settings.mode.value)}
+        now = {"mode": options.get("mode", self.parts.gate.settings.mode.value)}
         await self.journal.emit(self._draft("loop.settings", now | {"model": self.record.model}))
 
     async def _save(self, record: LoopRecord) -> None:
@@ -238,9 +238,9 @@ class HostedLoop:
             self._apply_mode()
 
     def _apply_mode(self) -> None:
-        gate, mode = self.assembly.gate, self.record.options.get("mode")
+        gate, mode = self.parts.gate, self.record.options.get("mode")
         if mode and mode != gate.settings.mode:
             gate.settings = replace(gate.settings, mode=Mode(mode))
 
     def _draft(self, kind: str, payload: Json) -> Draft:
-        return Draft(kind, payload, ROOT, self.assembly.agent.history.turn)
+        return Draft(kind, payload, ROOT, self.parts.agent.history.turn)

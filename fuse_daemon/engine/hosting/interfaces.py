@@ -10,15 +10,15 @@ from msgspec import Struct
 from fuse_daemon.core.principal import Principal
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.agent.loop import Agent
-from fuse_daemon.engine.extension import Equipment
-from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.extension import LoopExtension
+from fuse_daemon.engine.gate.approval_mode import ApprovalMode
 from fuse_daemon.engine.gate.gate import LoopGate
 from fuse_daemon.engine.hosting.journal import Journal
 from fuse_daemon.services.models.base import Model
 from fuse_policy.types import Mode
 
 
-class Launch(Struct, frozen=True):
+class LoopRequest(Struct, frozen=True):
     """Who opens a loop, from where and how. Empty choices keep the loop's own, or the config's."""
 
     principal: Principal
@@ -27,7 +27,7 @@ class Launch(Struct, frozen=True):
     # Ignored for a remote principal, who has a workspace of their own.
     directory: Path
     environment: Mapping[str, str]
-    answers: Answers
+    answers: ApprovalMode
     interactive: bool | None = None
     model: str = ""
     mode: Mode | None = None
@@ -37,14 +37,14 @@ class Launch(Struct, frozen=True):
     __repr__ = object.__repr__  # It holds secrets.
 
 
-class Assembly(Struct, frozen=True):
+class LoopParts(Struct, frozen=True):
     agent: Agent
     gate: LoopGate
-    parts: Sequence[Equipment]
+    extensions: Sequence[LoopExtension]
     open_model: Callable[[str], Awaitable[Model]]
 
 
-class Blueprint(Protocol):
+class LoopBuilder(Protocol):
     """A loop whose config and model are known to be good."""
 
     @property
@@ -58,11 +58,11 @@ class Blueprint(Protocol):
     @property
     def model_alias(self) -> str: ...
 
-    def assemble(self, journal: Journal, tasks: TaskGroup) -> Assembly: ...
+    def assemble(self, journal: Journal, tasks: TaskGroup) -> LoopParts: ...
 
 
-class Composer(Protocol):
-    async def prepare(self, launch: Launch) -> Blueprint:
-        """Raises a FuseError if no loop can run as `launch` asks."""
+class LoopPreparer(Protocol):
+    async def prepare(self, loop_request: LoopRequest) -> LoopBuilder:
+        """Raises a FuseError if no loop can run as `loop_request` asks."""
 
-    def secrets(self, launch: Launch) -> Secrets: ...
+    def secrets(self, loop_request: LoopRequest) -> Secrets: ...

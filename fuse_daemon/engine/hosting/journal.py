@@ -9,7 +9,7 @@ from fuse_daemon.core.events import Draft, Event
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.hosting.feed import Feeds
 from fuse_daemon.engine.hosting.state import LoopState
-from fuse_daemon.engine.telemetry_hooks import Tap
+from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
 from fuse_daemon.services.store.base import Lease, Status, Store
 
 _PAGE = 512
@@ -26,16 +26,16 @@ async def read_log(store: Store, loop_id: str, after: int = 0) -> AsyncIterator[
 
 class Journal:
     def __init__(
-        self, store: Store, lease: Lease, secrets: Secrets, feeds: Feeds, tap: Tap
+        self, store: Store, lease: Lease, secrets: Secrets, feeds: Feeds, telemetry: TelemetryHooks
     ) -> None:
         self.lease = lease
         self.state = LoopState()
         self.listeners: list[Callable[[Event], None]] = []
-        self._store, self._secrets, self._feeds, self.tap = store, secrets, feeds, tap
+        self._store, self._secrets, self._feeds, self.telemetry = store, secrets, feeds, telemetry
         self._writing = anyio.Lock(fast_acquire=True)
 
     async def replay(self) -> None:
-        with self.tap.storing(self.lease.loop_id, "replay"):
+        with self.telemetry.storing(self.lease.loop_id, "replay"):
             async for event in read_log(self._store, self.lease.loop_id):
                 self._apply(event)
 
@@ -52,13 +52,13 @@ class Journal:
                 for d in drafts
             ]
             # A commit that the state missed would be a call without a result, or with two.
-            with anyio.CancelScope(shield=True), self.tap.storing(loop_id, "append"):
+            with anyio.CancelScope(shield=True), self.telemetry.storing(loop_id, "append"):
                 events = await self._store.append(
                     self.lease, clean, status=status, consumed=consumed
                 )
             for event in events:
                 self._apply(event)
-                self.tap.event(loop_id, event)
+                self.telemetry.event(loop_id, event)
             if events and (feed := self._feeds.get(loop_id)):
                 feed.publish(events)
 

@@ -18,13 +18,13 @@ from fuse_daemon.core.errors import (
 from fuse_daemon.core.events import Draft, Event, Json
 from fuse_daemon.core.principal import Principal
 from fuse_daemon.core.secrets import Secrets
-from fuse_daemon.engine.hosting.host import Host
+from fuse_daemon.engine.hosting.host import LoopHost
 from fuse_daemon.engine.hosting.hosted import INPUT, HostedLoop, title_of
-from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.engine.hosting.journal import Journal, read_log
 from fuse_daemon.engine.hosting.observer import follow
 from fuse_daemon.engine.hosting.state import LoopState
-from fuse_daemon.engine.telemetry_hooks import Tap
+from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
 from fuse_daemon.services.store.base import LoopRecord, Status
 
 MAX_INPUT_CHARACTERS = 4 << 20
@@ -38,28 +38,28 @@ def shown_status(record: LoopRecord) -> str:
 
 
 class Loops:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: LoopHost) -> None:
         self.host = host
         self._store = host.store
 
-    async def start(self, launch: Launch, task: str) -> tuple[str, Sequence[str]]:
+    async def start(self, loop_request: LoopRequest, task: str) -> tuple[str, Sequence[str]]:
         """Returns the id and the config's warnings. An interactive loop may start with no task."""
-        if task or not launch.interactive:
+        if task or not loop_request.interactive:
             _check_input(task, "task")
-        plan = await self.host.composer.prepare(launch)
+        plan = await self.host.preparer.prepare(loop_request)
         record = LoopRecord(
             id=os.urandom(8).hex(),
-            tenant=launch.principal.tenant,
-            subject=launch.principal.subject,
+            tenant=loop_request.principal.tenant,
+            subject=loop_request.principal.subject,
             workspace=str(plan.workspace),
             title=title_of(plan.secrets.redact(task)),
             model=plan.model_alias,
-            interactive=bool(launch.interactive),
-            options={"remote": launch.principal.remote, "answers": launch.answers.value}
-            | ({"mode": launch.mode.value} if launch.mode else {}),
+            interactive=bool(loop_request.interactive),
+            options={"remote": loop_request.principal.remote, "answers": loop_request.answers.value}
+            | ({"mode": loop_request.mode.value} if loop_request.mode else {}),
         )
-        self.host.tap.requested(record.id)
-        await self.host.create(record, launch, plan, task)
+        self.host.telemetry.requested(record.id)
+        await self.host.create(record, loop_request, plan, task)
         return record.id, plan.warnings()
 
     async def find(self, principal: Principal, loop_id: str) -> LoopRecord:
@@ -71,9 +71,9 @@ class Loops:
             raise Forbidden("This loop has another owner.")
         return record
 
-    async def send(self, record: LoopRecord, launch: Launch, text: str) -> None:
+    async def send(self, record: LoopRecord, loop_request: LoopRequest, text: str) -> None:
         _check_input(text, "input")
-        self.host.tap.requested(record.id)
+        self.host.telemetry.requested(record.id)
         async with self.host.lock(record.id):
             sizes = await self._store.mail_sizes(record.id)
             if len(sizes) >= MAX_QUEUED_INPUTS or sum(sizes) >= MAX_QUEUED_BYTES:
@@ -81,48 +81,54 @@ class Loops:
             hosted = await self.host.held(record.id)
             if hosted is None:
                 record = await self.host.refresh(record)
-                if not record.holder and await self.host.wake(record, launch, text):
+                if not record.holder and await self.host.wake(record, loop_request, text):
                     return
-            secrets = hosted.blueprint.secrets if hosted else self.host.composer.secrets(launch)
-            body = {"input": secrets.redact(text), "caller": self.host.tap.caller()}
+            secrets = hosted.builder.secrets if hosted else self.host.preparer.secrets(loop_request)
+            body = {"input": secrets.redact(text), "caller": self.host.telemetry.caller()}
             await self._store.post(record.id, INPUT, body)
             if hosted:
                 await hosted.read_mail()
             else:
-                self.host.tasks.start_soon(self._see_delivered, record, launch)
+                self.host.tasks.start_soon(self._see_delivered, record, loop_request)
 
     async def resume(
-        self, record: LoopRecord, launch: Launch, text: str
+        self, record: LoopRecord, loop_request: LoopRequest, text: str
     ) -> tuple[int, Sequence[str]]:
         """Opens a loop afresh for a new client. Returns its last seq before that, and warnings."""
-        if text or not launch.interactive:
+        if text or not loop_request.interactive:
             _check_input(text, "task")
         async with self.host.lock(record.id):
             hosted = await self.host.held(record.id)
-            if hosted and hosted.working and not launch.interactive:
+            if hosted and hosted.working and not loop_request.interactive:
                 raise BadRequest(
                     f"That loop is still working. Follow it with `fuse attach {record.id}`."
                 )
-            if hosted and not (launch.interactive and (hosted.working or await hosted.has_jobs())):
+            if hosted and not (
+                loop_request.interactive and (hosted.working or await hosted.has_jobs())
+            ):
                 hosted.leave()
                 await hosted.closed.wait()
                 hosted = None
             record = await self.host.refresh(record)
             if hosted is None:
-                self.host.tap.requested(record.id)
-                woken = await self.host.wake(record, launch, text)
-                return record.last_seq, _here(woken).blueprint.warnings()
-        if launch.mode or launch.model:
-            await hosted.control("set", {"mode": launch.mode or "", "model": launch.model})
+                self.host.telemetry.requested(record.id)
+                woken = await self.host.wake(record, loop_request, text)
+                return record.last_seq, _here(woken).builder.warnings()
+        if loop_request.mode or loop_request.model:
+            await hosted.control(
+                "set", {"mode": loop_request.mode or "", "model": loop_request.model}
+            )
         if text:
-            await self.send(record, launch, text)
+            await self.send(record, loop_request, text)
         return record.last_seq, ()
 
-    async def open(self, record: LoopRecord, launch: Launch) -> HostedLoop:
+    async def open(self, record: LoopRecord, loop_request: LoopRequest) -> HostedLoop:
         """The loop on this instance, woken if need be."""
         async with self.host.lock(record.id):
             hosted = await self.host.held(record.id)
-            return hosted or _here(await self.host.wake(await self.host.refresh(record), launch))
+            return hosted or _here(
+                await self.host.wake(await self.host.refresh(record), loop_request)
+            )
 
     async def answer(
         self, record: LoopRecord, ask_id: str, answer: str, advice: str, choices: Sequence[str] = ()
@@ -162,16 +168,17 @@ class Loops:
         return state
 
     def follow(
-        self, record: LoopRecord, from_seq: int, launch: Launch | None, linger: float = 0
+        self, record: LoopRecord, from_seq: int, loop_request: LoopRequest | None, linger: float = 0
     ) -> AsyncGenerator[Sequence[Event], None]:
         """History, then live, until a final `loop.finished`. An empty batch is a keepalive.
 
-        With a `launch`, a loop that its holder abandoned is taken over. Close it with `aclosing`.
+        With a `loop_request`, a loop that its holder abandoned is taken over.
+        Close the result with `aclosing`.
         Live events gather for `linger` seconds, which makes fewer and cheaper batches.
         """
         if from_seq > record.last_seq:
             raise OutOfRange(f"from_seq is {from_seq}, and the log ends at {record.last_seq}.")
-        return follow(self.host, record, from_seq, launch, linger)
+        return follow(self.host, record, from_seq, loop_request, linger)
 
     async def _tell_holder(self, record: LoopRecord, kind: str, body: Json) -> bool:
         async with self.host.lock(record.id):
@@ -195,7 +202,9 @@ class Loops:
                 raise Unavailable("The loop has just been resumed. Try again.")
             with anyio.CancelScope(shield=True):
                 try:
-                    journal = Journal(self._store, lease, Secrets(), self.host.feeds, Tap())
+                    journal = Journal(
+                        self._store, lease, Secrets(), self.host.feeds, TelemetryHooks()
+                    )
                     await journal.replay()
                     drafts = journal.state.loose_ends()
                     drafts.append(Draft("loop.finished", {"status": status, "content": ""}))
@@ -204,12 +213,12 @@ class Loops:
                 finally:
                     await self._store.release(lease)
 
-    async def _see_delivered(self, record: LoopRecord, launch: Launch) -> None:
+    async def _see_delivered(self, record: LoopRecord, loop_request: LoopRequest) -> None:
         """The holder may have died with its lease still running."""
         with suppress(FuseError):
             while record.id not in self.host.loops and await self.host.has_input(record):
                 await anyio.sleep(self.host.timing.lease_ttl / 3)
-                await self.host.revive(record, launch)
+                await self.host.revive(record, loop_request)
 
 
 def _check_input(text: str, name: str) -> None:

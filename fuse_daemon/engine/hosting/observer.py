@@ -6,15 +6,15 @@ import anyio
 
 from fuse_daemon.core.errors import Unavailable
 from fuse_daemon.core.events import Event
-from fuse_daemon.engine.hosting.host import Host
-from fuse_daemon.engine.hosting.interfaces import Launch
+from fuse_daemon.engine.hosting.host import LoopHost
+from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.services.store.base import LoopRecord
 
 KEEPALIVE_SECONDS = 20.0
 
 
 async def follow(
-    host: Host, record: LoopRecord, cursor: int, launch: Launch | None, linger: float
+    host: LoopHost, record: LoopRecord, cursor: int, loop_request: LoopRequest | None, linger: float
 ) -> AsyncGenerator[Sequence[Event], None]:
     finished = not record.live and cursor == record.last_seq
     keepalive_at = anyio.current_time() + KEEPALIVE_SECONDS
@@ -35,8 +35,8 @@ async def follow(
                 if host.draining:
                     raise Unavailable("This instance is shutting down. Connect again.")
                 await host.refresh(record)
-                if launch:
-                    await host.revive(record, launch)
+                if loop_request:
+                    await host.revive(record, loop_request)
             if not changed.is_set() and (failure := host.failures.get(record.id)):
                 raise Unavailable(failure)
             patience = min(keepalive_at - anyio.current_time(), host.timing.lease_ttl / 2)
@@ -49,7 +49,7 @@ async def follow(
                 keepalive_at = anyio.current_time() + KEEPALIVE_SECONDS
 
 
-async def _is_over(host: Host, record: LoopRecord, cursor: int) -> bool:
+async def _is_over(host: LoopHost, record: LoopRecord, cursor: int) -> bool:
     # Mail first: taking it and logging it are one transaction.
     if await host.has_input(record):
         return False

@@ -9,16 +9,16 @@ from msgspec import Struct
 
 from fuse_daemon.core.errors import LimitReached
 from fuse_daemon.core.events import ROOT, Draft, Json
-from fuse_daemon.engine.hosting.interfaces import Assembly
+from fuse_daemon.engine.hosting.interfaces import LoopParts
 from fuse_daemon.engine.hosting.journal import Journal
 from fuse_daemon.engine.tool import ToolResult
 from fuse_daemon.services.models.base import ModelError, ToolCall
 from fuse_daemon.services.store.base import Mail
 
 
-class Requests(Struct):
+class RequestRunner(Struct):
     journal: Journal
-    assembly: Assembly
+    parts: LoopParts
     # What the user has sent that the model has not seen yet.
     queue: list[Mail]
     _instructed: bool = False
@@ -26,11 +26,11 @@ class Requests(Struct):
     async def take_input(self) -> bool:
         taken = bool(self.queue)
         while self.queue:
-            mail, turn = self.queue[0], self.assembly.agent.history.turn + 1
+            mail, turn = self.queue[0], self.parts.agent.history.turn + 1
             content = typed = mail.body["input"]
             try:
-                for part in self.assembly.parts:
-                    content = await part.expand_input(content)
+                for extension in self.parts.extensions:
+                    content = await extension.expand_input(content)
             finally:
                 # Logged even if it could not be expanded, or it would be tried for ever.
                 payload = {"turn": turn, "content": content}
@@ -43,35 +43,40 @@ class Requests(Struct):
         return taken
 
     async def answer(self) -> str:
-        agent, parts = self.assembly.agent, self.assembly.parts
+        agent, extensions = self.parts.agent, self.parts.extensions
         await self.take_input()
         async with self.open():
             if not self._instructed:
-                agent.instructions = [*agent.instructions, *[await p.instructions() for p in parts]]
+                agent.instructions = [
+                    *agent.instructions,
+                    *[await p.instructions() for p in extensions],
+                ]
                 self._instructed = True
             # After a crash the model's answer may be there already.
             answer = self.journal.state.answer
             if answer is None:
                 answer = await agent.run()
-            if faults := "\n\n".join(filter(None, [await p.critique(answer, ROOT) for p in parts])):
+            if faults := "\n\n".join(
+                filter(None, [await p.critique(answer, ROOT) for p in extensions])
+            ):
                 answer = await self._repair(faults) or answer
-            for part in parts:
-                answer = await part.annotate(answer, ROOT)
+            for extension in extensions:
+                answer = await extension.annotate(answer, ROOT)
             return answer
 
     async def _repair(self, faults: str) -> str:
         """A better answer, or nothing: a failure here must not cost the user the first one."""
-        turn = self.assembly.agent.history.turn + 1
+        turn = self.parts.agent.history.turn + 1
         request = {"turn": turn, "content": faults, "by": "fuse"}
         await self.journal.emit(Draft("user.input", request, ROOT, turn))
         try:
-            return await self.assembly.agent.run()
+            return await self.parts.agent.run()
         except (ModelError, LimitReached) as error:
             await self.journal.emit(Draft("notice", {"text": f"The repair failed: {error}"}))
             return ""
 
     async def compact(self) -> str:
-        if not await self.assembly.agent.compact():
+        if not await self.parts.agent.compact():
             await self.journal.emit(Draft("notice", {"text": "There is nothing to compact yet."}))
         return ""
 
@@ -82,17 +87,17 @@ class Requests(Struct):
 
     async def call_tool(self, name: str, args: Json, typed_by_user: bool = False) -> ToolResult:
         """A call that no model made. It passes the same gate."""
-        agent, call = self.assembly.agent, ToolCall(f"call_{os.urandom(8).hex()}", name, args)
-        dispatcher, turn = agent.surroundings.dispatcher, agent.history.turn
+        agent, call = self.parts.agent, ToolCall(f"call_{os.urandom(8).hex()}", name, args)
+        dispatcher, turn = agent.services.dispatcher, agent.history.turn
         return await dispatcher.run(call, agent.tools(), ROOT, turn, typed_by_user)
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         try:
-            for part in self.assembly.parts:
-                await part.begin_request()
+            for extension in self.parts.extensions:
+                await extension.begin_request()
             yield
         finally:
             with anyio.CancelScope(shield=True):
-                for part in self.assembly.parts:
-                    await part.end_request()
+                for extension in self.parts.extensions:
+                    await extension.end_request()

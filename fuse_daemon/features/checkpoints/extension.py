@@ -9,8 +9,8 @@ from msgspec import Struct, field
 from fuse_daemon.core.errors import BadRequest, FuseError
 from fuse_daemon.core.events import Draft, Json
 from fuse_daemon.engine.context import LoopContext
-from fuse_daemon.engine.extension import Equipment, Operation
-from fuse_daemon.features.checkpoints.manager import Keeper, expire
+from fuse_daemon.engine.extension import LoopExtension, Operation
+from fuse_daemon.features.checkpoints.manager import CheckpointManager, expire
 
 _NAMED_PATHS = 50
 
@@ -22,10 +22,10 @@ class _Request(Struct, frozen=True):
     ended: anyio.Event = field(default_factory=anyio.Event)
 
 
-class Checkpoints(Equipment):
+class Checkpoints(LoopExtension):
     def __init__(self, context: LoopContext) -> None:
         self._context = context
-        self._keeper = Keeper(
+        self._manager = CheckpointManager(
             context.config, context.workspace, context.user_home, context.fuse_home
         )
         self._request: _Request | None = None
@@ -38,7 +38,7 @@ class Checkpoints(Equipment):
 
     async def expand_input(self, text: str) -> str:
         # Here, so that the model hears of `fuse undo` before the input that followed it.
-        await self._tell(self._keeper.take_undo_note(self._context.loop_id))
+        await self._tell(self._manager.take_undo_note(self._context.loop_id))
         return text
 
     async def before_change(self) -> None:
@@ -58,13 +58,13 @@ class Checkpoints(Equipment):
 
     async def aclose(self) -> None:
         await self.end_request()
-        if self._keeper.has(self._context.loop_id):
+        if self._manager.has(self._context.loop_id):
             await anyio.to_thread.run_sync(expire, self._context.fuse_home)
 
     async def _cover(self, request: _Request) -> None:
         try:
             with request.scope:
-                async with self._undoing, self._keeper.request(self._context.loop_id):
+                async with self._undoing, self._manager.request(self._context.loop_id):
                     request.begun.set()
                     await request.ending.wait()
         except (FuseError, OSError) as error:
@@ -78,7 +78,7 @@ class Checkpoints(Equipment):
     async def _diff(self, params: Json) -> Json:
         if self._failure:
             raise FuseError(self._failure)
-        return await self._keeper.diff(self._context.loop_id)
+        return await self._manager.diff(self._context.loop_id)
 
     async def _undo(self, params: Json) -> Json:
         if self._failure:
@@ -86,9 +86,9 @@ class Checkpoints(Equipment):
         if self._request:
             raise BadRequest("A request is changing the workspace. Wait for it, or stop it.")
         async with self._undoing:
-            undone = await self._keeper.undo(self._context.loop_id, params.get("apply") is True)
+            undone = await self._manager.undo(self._context.loop_id, params.get("apply") is True)
         # After `fuse undo`, this one brings back the files that the model still knows.
-        if undone["applied"] and not self._keeper.take_undo_note(self._context.loop_id):
+        if undone["applied"] and not self._manager.take_undo_note(self._context.loop_id):
             await self._tell([change["path"] for change in undone["changes"]])
         return undone
 

@@ -38,7 +38,7 @@ _START = (
 )
 
 
-class Keeper(Struct, frozen=True):
+class CheckpointManager(Struct, frozen=True):
     config: Config
     workspace: Path
     user_home: Path

@@ -21,14 +21,16 @@ _MAX_DEFINITION = 64 << 10
 _MAX_TOTAL = 2 << 20
 
 
-class Catalog(Struct, frozen=True):
+class ToolCatalog(Struct, frozen=True):
     # Each tool's `description` and `schema`. Its hints, such as `readOnlyHint`, are not kept.
     definitions: dict[str, Json] = field(default_factory=dict)
     # Why each of the others was left out.
     refused: dict[str, str] = field(default_factory=dict)
 
 
-async def read_catalog(client: Client, clean: Callable[[Any], Any], known: Catalog) -> Catalog:
+async def read_catalog(
+    client: Client, clean: Callable[[Any], Any], known: ToolCatalog
+) -> ToolCatalog:
     tools: list[Tool] = []
     cursor, size = None, 0
     for _ in range(MAX_TOOLS):
@@ -42,8 +44,8 @@ async def read_catalog(client: Client, clean: Callable[[Any], Any], known: Catal
     raise LimitReached(f"Its tool list goes past {MAX_TOOLS} tools or {_MAX_TOTAL >> 20} MiB.")
 
 
-def _sift(tools: Sequence[Tool], clean: Callable[[Any], Any], known: Catalog) -> Catalog:
-    catalog, uses = Catalog(), Counter(tool.name for tool in tools)
+def _sift(tools: Sequence[Tool], clean: Callable[[Any], Any], known: ToolCatalog) -> ToolCatalog:
+    catalog, uses = ToolCatalog(), Counter(tool.name for tool in tools)
     for tool in tools:
         name = clean(tool.name)
         definition = clean({"description": tool.description or "", "schema": tool.input_schema})

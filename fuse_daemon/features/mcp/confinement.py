@@ -9,7 +9,7 @@ from fuse_daemon.core.config.load import home_of
 from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.core.private_files import make_private
-from fuse_daemon.features.mcp.link import Link
+from fuse_daemon.features.mcp.link import ServerLink
 from fuse_daemon.features.mcp.owner import Owner
 from fuse_daemon.features.mcp.program import code_mounts, hidden_paths, installed_at, script_advice
 from fuse_policy.patterns import match_host
@@ -28,7 +28,7 @@ def is_sandboxed(entry: McpServer, owner: Owner) -> bool:
     return entry.sandbox.enabled and owner.config.sandbox.enabled
 
 
-def confine(entry: McpServer, owner: Owner, link: Link) -> tuple[Spec, list[str]]:
+def confine(entry: McpServer, owner: Owner, link: ServerLink) -> tuple[Spec, list[str]]:
     """The sandbox, and the command to run in it."""
     home = owner.user_home
     toolchains = [home / name for name in table("home")["toolchains"]]
@@ -112,7 +112,7 @@ def _grants(entry: McpServer, owner: Owner) -> list[Mount]:
     return mounts
 
 
-def _network(entry: McpServer, owner: Owner, link: Link) -> Network | None:
+def _network(entry: McpServer, owner: Owner, link: ServerLink) -> Network | None:
     allowed, ports = entry.sandbox.network.allow, entry.sandbox.network.host_ports
     patterns = [Pattern(host) for host in allowed]
 

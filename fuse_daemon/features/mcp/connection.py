@@ -14,7 +14,7 @@ from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.errors import first_leaf
 from fuse_daemon.features.mcp.credentials import Credentials
 from fuse_daemon.features.mcp.http import open_http
-from fuse_daemon.features.mcp.link import Link
+from fuse_daemon.features.mcp.link import ServerLink
 from fuse_daemon.features.mcp.owner import Owner
 from fuse_daemon.features.mcp.stdio import open_stdio
 from fuse_proto import __version__
@@ -31,7 +31,7 @@ async def open_client(
     owner: Owner,
     credentials: Credentials,
     auth: httpx2.Auth | None,
-    link: Link,
+    link: ServerLink,
     tools_changed: Callable[[], None],
 ) -> AsyncIterator[Client]:
     async def on_message(message: object) -> None:

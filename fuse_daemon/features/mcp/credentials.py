@@ -9,13 +9,13 @@ from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.features.mcp.owner import Owner
 from fuse_daemon.services.identity.keys import signing_key
-from fuse_daemon.services.identity.tokens import Minter, without_tokens
+from fuse_daemon.services.identity.tokens import TokenMinter, without_tokens
 
 
 class Credentials:
     def __init__(self, entry: McpServer, owner: Owner) -> None:
         self._entry, self._owner = entry, owner
-        self._minter: Minter | None = None
+        self._minter: TokenMinter | None = None
         self._token = ""
 
     async def load(self) -> None:
@@ -26,7 +26,7 @@ class Credentials:
                 signing_key, identity, owner.fuse_home, principal.tenant
             )
             scopes = entry.scopes or entry.auth.scopes
-            self._minter = Minter(key, principal, entry.audience, scopes, identity.ttl)
+            self._minter = TokenMinter(key, principal, entry.audience, scopes, identity.ttl)
         elif entry.auth.type in ("bearer", "static"):
             self._token = re.sub("(?i)^bearer +", "", client_secret(entry, owner))
             owner.secrets.add(self._token)

@@ -9,25 +9,25 @@ from msgspec.structs import replace
 
 from fuse_daemon.core.events import Json
 from fuse_daemon.engine.context import LoopContext
-from fuse_daemon.engine.extension import Equipment, Operation
+from fuse_daemon.engine.extension import LoopExtension, Operation
 from fuse_daemon.engine.tool import Tool
 from fuse_daemon.features.mcp.faults import key_warnings
 from fuse_daemon.features.mcp.owner import Owner
 
 if TYPE_CHECKING:
-    from fuse_daemon.features.mcp.manager import Manager
+    from fuse_daemon.features.mcp.manager import ServerManager
 
 
-def attach(context: LoopContext) -> Equipment:
+def attach(context: LoopContext) -> LoopExtension:
     return _Attachment(context)
 
 
-class _Attachment(Equipment):
+class _Attachment(LoopExtension):
     """Keeps the SDK, which takes a second to import, out of a process that needs no server."""
 
     def __init__(self, context: LoopContext) -> None:
         self._context = context
-        self._manager: Manager | None = None
+        self._manager: ServerManager | None = None
 
     def tools(self) -> Sequence[Tool]:
         return self._manager.tools() if self._manager else ()

@@ -14,14 +14,14 @@ from pydantic import ValidationError
 from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.errors import FuseError, first_leaf
 from fuse_daemon.features.mcp.http import Rejected
-from fuse_daemon.features.mcp.link import Exchange
+from fuse_daemon.features.mcp.link import RequestState
 from fuse_sandbox.spec import SandboxError
 
 Kind = Literal["unauthorized", "forbidden", "timeout", "disconnected", "unavailable", "error"]
 
 
 @dataclass(eq=False)
-class Failure(FuseError):
+class McpFailure(FuseError):
     kind: Kind
     text: str
     status: int = 0
@@ -30,10 +30,10 @@ class Failure(FuseError):
         return self.text
 
 
-def classify(raised: Exception, entry: McpServer, exchange: Exchange) -> Failure:
+def classify(raised: Exception, entry: McpServer, exchange: RequestState) -> McpFailure:
     """The text may hold the server's words: clean it before it is cut or shown."""
     error, status = first_leaf(raised), exchange.status
-    if isinstance(error, Failure):
+    if isinstance(error, McpFailure):
         return error
     login = f"Run `fuse mcps login {entry.name}`."
     if status in (401, 403):
@@ -44,18 +44,18 @@ def classify(raised: Exception, entry: McpServer, exchange: Exchange) -> Failure
             hint = f"{_words(error)} "
         kind: Kind = "unauthorized" if status == 401 else "forbidden"
         text = f"It refused the request: HTTP {status} ({kind}). {hint}{exchange.complaint}"
-        return Failure(kind, text, status)
+        return McpFailure(kind, text, status)
     if isinstance(error, AuthorizationRequiredError):
-        return Failure("unauthorized", f"It needs a login. {login}")
+        return McpFailure("unauthorized", f"It needs a login. {login}")
     if status >= 400:
         hint = "Check its `url` and `transport`. " if status in (404, 405) else ""
-        return Failure("error", f"It answered HTTP {status}. {hint}{exchange.complaint}", status)
+        return McpFailure("error", f"It answered HTTP {status}. {hint}{exchange.complaint}", status)
     cause = error.__cause__ if isinstance(error, ConnectionClosedError) else error
     if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
-        return Failure("unavailable", f"It cannot be reached: {str(cause) or 'timed out'}.")
+        return McpFailure("unavailable", f"It cannot be reached: {str(cause) or 'timed out'}.")
     if isinstance(error, ConnectionClosedError | httpx2.TransportError):
-        return Failure("disconnected", "The connection to it broke.")
-    return Failure("error", _words(error))
+        return McpFailure("disconnected", "The connection to it broke.")
+    return McpFailure("error", _words(error))
 
 
 def _words(error: BaseException) -> str:

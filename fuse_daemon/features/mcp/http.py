@@ -13,7 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.features.mcp.credentials import Credentials
 from fuse_daemon.features.mcp.dialer import Dialer
-from fuse_daemon.features.mcp.link import EXCHANGE, MAX_MESSAGE, TOO_LARGE, Link
+from fuse_daemon.features.mcp.link import CURRENT_REQUEST, MAX_MESSAGE, TOO_LARGE, ServerLink
 from fuse_daemon.features.mcp.owner import Owner
 
 # A call has its own deadline, and a stream may be silent for long.
@@ -31,7 +31,11 @@ class Rejected(OAuthError):
 
 @asynccontextmanager
 async def open_http(
-    entry: McpServer, owner: Owner, credentials: Credentials, auth: httpx2.Auth | None, link: Link
+    entry: McpServer,
+    owner: Owner,
+    credentials: Credentials,
+    auth: httpx2.Auth | None,
+    link: ServerLink,
 ) -> AsyncIterator[TransportStreams]:
     client = httpx2.AsyncClient(
         transport=_Wire(entry, owner, credentials, link),
@@ -64,7 +68,7 @@ async def open_http(
 
 class _Wire(Dialer):
     def __init__(
-        self, entry: McpServer, owner: Owner, credentials: Credentials, link: Link
+        self, entry: McpServer, owner: Owner, credentials: Credentials, link: ServerLink
     ) -> None:
         super().__init__(owner.environment)
         self._url = httpx2.URL(entry.url)
@@ -76,7 +80,7 @@ class _Wire(Dialer):
         if (request.url.scheme, request.url.netloc) != (self._url.scheme, self._url.netloc):
             self._link.end("It redirected to another origin. If you trust that, make it its `url`.")
             raise httpx2.ConnectError(self._link.reason)
-        posting, exchange = request.method == "POST", EXCHANGE.get()
+        posting, exchange = request.method == "POST", CURRENT_REQUEST.get()
         if request.extensions.get(MESSAGE_KIND_EXTENSION) == "request":
             self._link.renew_allowance()
             if exchange:
@@ -119,7 +123,7 @@ class _Body(httpx2.AsyncByteStream):
     """A reply of bounded size, or an event stream of bounded rate."""
 
     def __init__(
-        self, stream: httpx2.AsyncByteStream, link: Link, streaming: bool, lifeline: bool
+        self, stream: httpx2.AsyncByteStream, link: ServerLink, streaming: bool, lifeline: bool
     ) -> None:
         self._stream, self._link = stream, link
         self._streaming, self._lifeline = streaming, lifeline

@@ -9,19 +9,19 @@ from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.errors import BadRequest, Unavailable
 from fuse_daemon.features.mcp.failures import classify
 from fuse_daemon.features.mcp.faults import fault
-from fuse_daemon.features.mcp.link import Exchange
+from fuse_daemon.features.mcp.link import RequestState
 from fuse_daemon.features.mcp.oauth import Login
 from fuse_daemon.features.mcp.owner import Owner
-from fuse_daemon.features.mcp.server import START_SECONDS, Server
+from fuse_daemon.features.mcp.server import START_SECONDS, ServerConnection
 from fuse_proto.text import one_line
 
 _WAIT = 20
 
 
-async def inspect(entries: Sequence[McpServer], owner: Owner) -> list[Server]:
+async def inspect(entries: Sequence[McpServer], owner: Owner) -> list[ServerConnection]:
     """The servers, closed again, with the status and tools that they had."""
 
-    async def visit(server: Server) -> None:
+    async def visit(server: ServerConnection) -> None:
         # One that may reach a host may be downloading itself, and would start over each time.
         usual = START_SECONDS if server.entry.sandbox.network.allow else _WAIT
         wait = max(usual, server.entry.startup_wait)
@@ -33,13 +33,13 @@ async def inspect(entries: Sequence[McpServer], owner: Owner) -> list[Server]:
             server.error = f"It did not answer in {wait:g} s. {server.clue}".rstrip()
 
     async with anyio.create_task_group() as tasks:
-        servers = [Server(entry, owner, tasks, _ignore) for entry in entries]
+        servers = [ServerConnection(entry, owner, tasks, _ignore) for entry in entries]
         for server in servers:
             tasks.start_soon(visit, server)
     return servers
 
 
-async def log_in(entry: McpServer, owner: Owner) -> Server:
+async def log_in(entry: McpServer, owner: Owner) -> ServerConnection:
     if entry.auth.type != "oauth2":
         raise BadRequest(f"{one_line(entry.name)} needs no login: its `auth.type` is not oauth2.")
     if reason := fault(entry):
@@ -51,7 +51,7 @@ async def log_in(entry: McpServer, owner: Owner) -> Server:
         try:
             await login.auth.authorize()
         except OAuthError as error:
-            words = server.credentials.clean(classify(error, entry, Exchange()).text)
+            words = server.credentials.clean(classify(error, entry, RequestState()).text)
             raise Unavailable(one_line(f"The login failed. {words}")) from None
         server = await _visit(entry, owner, login)
     if server.status != "connected":
@@ -59,13 +59,13 @@ async def log_in(entry: McpServer, owner: Owner) -> Server:
     return server
 
 
-async def _visit(entry: McpServer, owner: Owner, login: Login) -> Server:
+async def _visit(entry: McpServer, owner: Owner, login: Login) -> ServerConnection:
     async with anyio.create_task_group() as tasks:
-        server = Server(entry, owner, tasks, _ignore, login)
+        server = ServerConnection(entry, owner, tasks, _ignore, login)
         await server.connect()
         await server.aclose()
     return server
 
 
-async def _ignore(server: Server) -> None:
+async def _ignore(server: ServerConnection) -> None:
     pass

@@ -16,7 +16,7 @@ _MAX_BYTES = 4 * MAX_MESSAGE
 _GOODBYE_SECONDS = 1
 
 
-class Exchange(Struct):
+class RequestState(Struct):
     """What one request adds to its HTTP messages, and what the SDK would not tell about them."""
 
     headers: dict[str, str] = field(default_factory=dict)
@@ -28,10 +28,10 @@ class Exchange(Struct):
 
 
 # The SDK sends each message in the context of the task that made it.
-EXCHANGE: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
+CURRENT_REQUEST: ContextVar[RequestState | None] = ContextVar("exchange", default=None)
 
 
-class Link:
+class ServerLink:
     def __init__(self, log: ServerLog) -> None:
         self.log = log
         # Around everything that holds the connection open.

@@ -9,7 +9,7 @@ from anyio.abc import TaskGroup
 from fuse_daemon.core.events import Json
 from fuse_daemon.engine.tool import Tool
 from fuse_daemon.features.mcp.owner import Owner
-from fuse_daemon.features.mcp.server import Server
+from fuse_daemon.features.mcp.server import ServerConnection
 from fuse_daemon.features.mcp.tools import tools_of
 from fuse_proto.text import one_line
 
@@ -19,12 +19,12 @@ _MAX_NOTICES = 20
 _NAMED_TOOLS = 5
 
 
-class Manager:
+class ServerManager:
     def __init__(
         self, owner: Owner, tasks: TaskGroup, notice: Callable[[str], Awaitable[None]]
     ) -> None:
         entries = owner.config.mcp_servers
-        self.servers = [Server(entry, owner, tasks, self._changed) for entry in entries]
+        self.servers = [ServerConnection(entry, owner, tasks, self._changed) for entry in entries]
         self._notice = notice
         self._tools: dict[str, list[Tool]] = {entry.name: [] for entry in entries}
         self._said: dict[str, set[str]] = {entry.name: set() for entry in entries}
@@ -57,7 +57,7 @@ class Manager:
             for server in self.servers:
                 tasks.start_soon(server.aclose)
 
-    async def _connect(self, server: Server) -> None:
+    async def _connect(self, server: ServerConnection) -> None:
         wait = server.entry.startup_wait
         if self._waited and server.status != "disconnected":
             wait = min(wait, _LATER_WAIT)
@@ -76,7 +76,7 @@ class Manager:
                 f"raise its `startup_wait`. {server.clue}",
             )
 
-    async def _changed(self, server: Server) -> None:
+    async def _changed(self, server: ServerConnection) -> None:
         self._tools[server.entry.name] = tools_of(server)
         if server.status == "failed":
             await self._say(server, f"failed, so it has no tools. {server.error}")
@@ -90,7 +90,7 @@ class Manager:
                 server, f"has tools left out. {'; '.join(refused[:_NAMED_TOOLS])}{more}."
             )
 
-    async def _say(self, server: Server, text: str) -> None:
+    async def _say(self, server: ServerConnection, text: str) -> None:
         said = self._said[server.entry.name]
         if text not in said and len(said) < _MAX_NOTICES:
             said.add(text)

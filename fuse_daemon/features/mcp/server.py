@@ -16,12 +16,12 @@ from mcp.shared.exceptions import SessionNotFoundError
 
 from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.errors import first_leaf
-from fuse_daemon.features.mcp.catalog import Catalog, read_catalog
+from fuse_daemon.features.mcp.catalog import ToolCatalog, read_catalog
 from fuse_daemon.features.mcp.connection import listen, open_client
 from fuse_daemon.features.mcp.credentials import Credentials
-from fuse_daemon.features.mcp.failures import Failure, classify
+from fuse_daemon.features.mcp.failures import McpFailure, classify
 from fuse_daemon.features.mcp.faults import fault
-from fuse_daemon.features.mcp.link import EXCHANGE, Exchange, Link
+from fuse_daemon.features.mcp.link import CURRENT_REQUEST, RequestState, ServerLink
 from fuse_daemon.features.mcp.log import ServerLog
 from fuse_daemon.features.mcp.oauth import Login
 from fuse_daemon.features.mcp.owner import Owner
@@ -38,26 +38,26 @@ _LIST_PAUSE = 1
 _MAX_WORDS = 2000
 
 
-class Server:
+class ServerConnection:
     def __init__(
         self,
         entry: McpServer,
         owner: Owner,
         tasks: TaskGroup,
-        changed: Callable[["Server"], Awaitable[None]],
+        changed: Callable[["ServerConnection"], Awaitable[None]],
         login: Login | None = None,
     ) -> None:
         """`changed` hears of each new status and tool list, and must not raise."""
         self.entry = entry
         self.error = fault(entry)
         self.status: Status = "misconfigured" if self.error else "disconnected"
-        self.catalog = Catalog()
+        self.catalog = ToolCatalog()
         self.has_resources = False
         self.credentials = Credentials(entry, owner)
         self.log = ServerLog(owner.folder(entry.name), self.credentials.clean)
         self.pins = Pins(entry.name, owner)
         self._owner, self._tasks, self._changed, self._login = owner, tasks, changed, login
-        self._link: Link | None = None
+        self._link: ServerLink | None = None
         self._client: Client | None = None
         self._stale = anyio.Event()
         self._listing = anyio.Lock(fast_acquire=True)
@@ -75,7 +75,7 @@ class Server:
         if self.status == "misconfigured":
             return
         if self._link is None or self._link.ending.is_set():
-            previous, self._link = self._link, Link(self.log)
+            previous, self._link = self._link, ServerLink(self.log)
             self.status, self._client = "connecting", None
             self._tasks.start_soon(self._hold, self._link, previous)
         if not self._link.settled.is_set():
@@ -94,8 +94,8 @@ class Server:
             try:
                 return await self._attempt(send, headers)
             except SessionNotFoundError:
-                raise Failure("unavailable", "It keeps forgetting its session.") from None
-        raise Failure("timeout", f"It did not answer in {seconds:g} s, and was told to stop.")
+                raise McpFailure("unavailable", "It keeps forgetting its session.") from None
+        raise McpFailure("timeout", f"It did not answer in {seconds:g} s, and was told to stop.")
 
     def tools_changed(self) -> None:
         self._stale.set()
@@ -120,9 +120,9 @@ class Server:
         await self.connect()
         client, link = self._client, self._link
         if client is None or link is None:
-            raise Failure("unavailable", self.error)
-        exchange = Exchange(dict(headers))
-        outer = EXCHANGE.set(exchange)
+            raise McpFailure("unavailable", self.error)
+        exchange = RequestState(dict(headers))
+        outer = CURRENT_REQUEST.set(exchange)
         try:
             return await send(client)
         except SessionNotFoundError:
@@ -134,10 +134,10 @@ class Server:
                 failure.kind = "disconnected"
             raise failure from None
         finally:
-            EXCHANGE.reset(outer)
+            CURRENT_REQUEST.reset(outer)
 
-    async def _hold(self, link: Link, previous: Link | None) -> None:
-        EXCHANGE.set(exchange := Exchange())
+    async def _hold(self, link: ServerLink, previous: ServerLink | None) -> None:
+        CURRENT_REQUEST.set(exchange := RequestState())
         try:
             with link.scope:
                 if not link.ending.is_set():
@@ -157,7 +157,7 @@ class Server:
                 link.settled.set()
                 link.gone.set()
 
-    async def _serve(self, link: Link) -> None:
+    async def _serve(self, link: ServerLink) -> None:
         entry, owner = self.entry, self._owner
         await self.credentials.load()
         if entry.auth.type == "oauth2":
@@ -181,14 +181,14 @@ class Server:
                 await link.ending.wait()
             tasks.cancel_scope.cancel()
 
-    async def _settle(self, link: Link) -> None:
+    async def _settle(self, link: ServerLink) -> None:
         self.log.write("fuse", link.reason or "closed")
         if link is self._link and link.reason:
             # A server that has worked keeps its tools, and the next call starts it again.
             if link.settled.is_set():
                 self.status = "disconnected"
             else:
-                self.status, self.catalog, self.has_resources = "failed", Catalog(), False
+                self.status, self.catalog, self.has_resources = "failed", ToolCatalog(), False
             self._client, self.error = None, self._words(f"{link.reason} {link.clue}")
             await self._changed(self)
 
@@ -199,13 +199,15 @@ class Server:
             await anyio.sleep(_LIST_PAUSE)
 
     async def _list(self, client: Client) -> None:
-        catalog = Catalog()
+        catalog = ToolCatalog()
         if client.server_capabilities.tools is not None or not client.server_capabilities.resources:
             catalog = await read_catalog(client, self.credentials.clean_json, self.catalog)
         await self.pins.learn(catalog.definitions)
         self.catalog = catalog
 
-    async def _failure(self, error: Exception, exchange: Exchange, link: Link) -> Failure:
+    async def _failure(
+        self, error: Exception, exchange: RequestState, link: ServerLink
+    ) -> McpFailure:
         cause = first_leaf(error)
         challenge = cause.challenge if isinstance(cause, AuthorizationRequiredError) else None
         if self._login and challenge and challenge.insufficient_scope:
@@ -213,7 +215,7 @@ class Server:
                 await self._login.want(" ".join(challenge.scopes))
         failure = classify(error, self.entry, exchange)
         text = failure.text if failure.status else link.reason or failure.text
-        return Failure(failure.kind, self._words(text), failure.status)
+        return McpFailure(failure.kind, self._words(text), failure.status)
 
     def _words(self, text: str) -> str:
         return one_line(self.credentials.clean(text).strip()[:_MAX_WORDS])

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.secrets import environment_secrets
 from fuse_daemon.features.mcp.confinement import confine
-from fuse_daemon.features.mcp.link import MAX_MESSAGE, TOO_LARGE, Link
+from fuse_daemon.features.mcp.link import MAX_MESSAGE, TOO_LARGE, ServerLink
 from fuse_daemon.features.mcp.owner import Owner
 from fuse_sandbox.diagnosis import diagnose
 from fuse_sandbox.process import open_process
@@ -25,7 +25,9 @@ _STDERR_LINES_AT_ONCE = 100
 
 
 @asynccontextmanager
-async def open_stdio(entry: McpServer, owner: Owner, link: Link) -> AsyncIterator[TransportStreams]:
+async def open_stdio(
+    entry: McpServer, owner: Owner, link: ServerLink
+) -> AsyncIterator[TransportStreams]:
     spec, argv = await anyio.to_thread.run_sync(confine, entry, owner, link)
     for secret in environment_secrets(spec.environment):
         owner.secrets.add(secret)
@@ -47,7 +49,7 @@ async def open_stdio(entry: McpServer, owner: Owner, link: Link) -> AsyncIterato
 
 
 async def _write(
-    pending: MemoryObjectReceiveStream[SessionMessage], stdin: ByteSendStream, link: Link
+    pending: MemoryObjectReceiveStream[SessionMessage], stdin: ByteSendStream, link: ServerLink
 ) -> None:
     async for envelope in pending:
         if isinstance(envelope.message, JSONRPCRequest):
@@ -62,7 +64,7 @@ async def _read(
     process: Process,
     deliver: MemoryObjectSendStream[SessionMessage | Exception],
     stderr: "_Stderr",
-    link: Link,
+    link: ServerLink,
     sandboxed: bool,
 ) -> None:
     assert process.stdout
@@ -91,7 +93,7 @@ async def _read(
         link.end(_last_words(process.returncode, stderr, sandboxed, link))
 
 
-def _last_words(code: int | None, stderr: "_Stderr", sandboxed: bool, link: Link) -> str:
+def _last_words(code: int | None, stderr: "_Stderr", sandboxed: bool, link: ServerLink) -> str:
     started = link.settled.is_set()
     if code is None:
         return "It closed its stdout."
@@ -105,7 +107,7 @@ def _last_words(code: int | None, stderr: "_Stderr", sandboxed: bool, link: Link
 
 
 class _Stderr:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: ServerLink) -> None:
         self.recent: deque[str] = deque(maxlen=30)
         self.ended = anyio.Event()
         self._log = link.log

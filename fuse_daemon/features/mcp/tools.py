@@ -11,16 +11,16 @@ from msgspec.structs import replace
 from fuse_daemon.core.events import Json
 from fuse_daemon.engine.tool import BadArguments, CallContext, Objection, Tool, ToolResult
 from fuse_daemon.features.mcp import results
-from fuse_daemon.features.mcp.failures import Failure
+from fuse_daemon.features.mcp.failures import McpFailure
 from fuse_daemon.features.mcp.faults import fault
 from fuse_daemon.features.mcp.resources import list_resources
-from fuse_daemon.features.mcp.server import Server
+from fuse_daemon.features.mcp.server import ServerConnection
 from fuse_daemon.services.models.base import ToolSpec
 
 _MAY_HAVE_RUN = " The call may have run, and was not sent again."
 
 
-def tools_of(server: Server) -> list[Tool]:
+def tools_of(server: ServerConnection) -> list[Tool]:
     own = server.catalog.definitions
     tools: list[Tool] = [_Listed(server, name, definition) for name, definition in own.items()]
     if server.has_resources:
@@ -29,7 +29,7 @@ def tools_of(server: Server) -> list[Tool]:
 
 
 class _ServerTool(Tool):
-    def __init__(self, server: Server, name: str, description: str, schema: Json) -> None:
+    def __init__(self, server: ServerConnection, name: str, description: str, schema: Json) -> None:
         self._server = server
         # Some providers refuse an object without `properties`.
         schema = {"type": "object", "properties": {}} | schema
@@ -52,7 +52,7 @@ class _ServerTool(Tool):
             result = await server.request(
                 lambda client: self.send(client, args, call), call.headers
             )
-        except Failure as failure:
+        except McpFailure as failure:
             uncertain = _MAY_HAVE_RUN if failure.kind in ("timeout", "disconnected") else ""
             status = {"http_status": failure.status} if failure.status else {}
             return ToolResult(
@@ -72,7 +72,7 @@ class _ServerTool(Tool):
 
 
 class _Listed(_ServerTool):
-    def __init__(self, server: Server, name: str, definition: Json) -> None:
+    def __init__(self, server: ServerConnection, name: str, definition: Json) -> None:
         super().__init__(server, name, definition["description"], definition["schema"])
         self._name, self._definition = name, definition
 
@@ -96,7 +96,7 @@ class _Listed(_ServerTool):
         server = self._server
         # The list may have changed while a person was asked, or in a restart.
         if server.catalog.definitions.get(self._name) != self._definition:
-            raise Failure("unavailable", "The tool changed or went away, so it was not called.")
+            raise McpFailure("unavailable", "The tool changed or went away, so it was not called.")
         if call.human_approved and not server.pins.holds(self._name, self._definition):
             await server.pins.accept(self._name, self._definition)
         result = await client.call_tool(self._name, args, meta=_meta(call))
@@ -106,7 +106,7 @@ class _Listed(_ServerTool):
 class _ListResources(_ServerTool):
     name = "list_resources"
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerConnection) -> None:
         super().__init__(server, self.name, "Lists this server's resources and URI templates.", {})
 
     async def send(self, client: Client, args: Json, call: CallContext) -> ToolResult:
@@ -117,7 +117,7 @@ class _ListResources(_ServerTool):
 class _ReadResource(_ServerTool):
     name = "read_resource"
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerConnection) -> None:
         schema = {"properties": {"uri": {"type": "string"}}, "required": ["uri"]}
         super().__init__(server, self.name, "Reads one of this server's resources.", schema)
 

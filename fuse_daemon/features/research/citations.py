@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fuse_daemon.core.events import ENDS, ROOT, Event, Node
-from fuse_daemon.engine.extension import Equipment
+from fuse_daemon.engine.extension import LoopExtension
 from fuse_daemon.features.research.report import UNCITED, faults, source_key
 
 SKILL = "research"
@@ -12,7 +12,7 @@ _SOURCES_OFFERED = 60
 _FAULTS_SHOWN = 40
 
 
-class Citations(Equipment):
+class Citations(LoopExtension):
     def __init__(self) -> None:
         # By source key, oldest first. A follow-up may cite what an earlier request found.
         self._backed: dict[str, str] = {}

@@ -16,7 +16,7 @@ SHELL_COMMANDS = frozenset(
 )
 
 
-class Catalog:
+class SkillCatalog:
     def __init__(self) -> None:
         self.by_name: dict[str, Skill] = {}
         self.by_command: dict[str, Skill] = {}

@@ -6,9 +6,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from fuse_daemon.engine.context import LoopContext
-from fuse_daemon.engine.extension import Equipment
+from fuse_daemon.engine.extension import LoopExtension
 from fuse_daemon.engine.tool import BuiltinTool, CallContext, Tool, ToolResult
-from fuse_daemon.features.skills.catalog import Catalog
+from fuse_daemon.features.skills.catalog import SkillCatalog
 from fuse_daemon.features.skills.installed import installed_skills
 from fuse_daemon.features.skills.repository import SandboxedFiles, add_repository_skills
 from fuse_daemon.features.skills.skill import MAX_NAME, Skill
@@ -31,7 +31,7 @@ class SkillTool(BuiltinTool[SkillArguments]):
     arguments = SkillArguments
     concurrent = True
 
-    def __init__(self, catalog: Callable[[], Catalog]) -> None:
+    def __init__(self, catalog: Callable[[], SkillCatalog]) -> None:
         super().__init__()
         self._catalog = catalog
 
@@ -45,7 +45,7 @@ class SkillTool(BuiltinTool[SkillArguments]):
         return ToolResult(skill.text)
 
 
-class Skills(Equipment):
+class Skills(LoopExtension):
     """The workspace is built from `read_roots`, and then handed to `read_repository_with`."""
 
     def __init__(self, context: LoopContext) -> None:
@@ -90,7 +90,7 @@ class Skills(Equipment):
             await add_repository_skills(catalog, self._repository)
         self.catalog = catalog
 
-    def _installed(self) -> Catalog:
+    def _installed(self) -> SkillCatalog:
         context = self._context
         return installed_skills(
             context.config, context.user_home, context.fuse_home, remote=context.principal.remote

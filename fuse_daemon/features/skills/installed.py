@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fuse_daemon.core.config.document import read_file
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.errors import FuseError
-from fuse_daemon.features.skills.catalog import Catalog
+from fuse_daemon.features.skills.catalog import SkillCatalog
 from fuse_daemon.features.skills.skill import FILE_NAME, MAX_BYTES, BrokenSkill, Skill, parse_skill
 
 EMBEDDED = Path(__file__).parent / "embedded"
@@ -21,8 +21,8 @@ _OTHER_AGENTS = (".claude/skills", ".grok/skills", ".agents/skills")
 
 def installed_skills(
     config: Config, user_home: Path, fuse_home: Path, *, remote: bool = False
-) -> Catalog:
-    catalog, roots = Catalog(), []
+) -> SkillCatalog:
+    catalog, roots = SkillCatalog(), []
     if not remote:
         roots += [fuse_home / "skills", *map(Path, config.skill_paths)]
         roots += [user_home / name for name in _OTHER_AGENTS]
@@ -39,7 +39,7 @@ def installed_skills(
     return catalog
 
 
-def _add_directory(catalog: Catalog, root: Path) -> None:
+def _add_directory(catalog: SkillCatalog, root: Path) -> None:
     with os.scandir(root) as listing:
         entries = sorted((e for e in listing if not e.name.startswith(".")), key=lambda e: e.name)
     if len(entries) > MAX_PER_DIRECTORY:

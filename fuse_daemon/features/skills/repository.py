@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from fuse_daemon.core.errors import FuseError
-from fuse_daemon.features.skills.catalog import Catalog
+from fuse_daemon.features.skills.catalog import SkillCatalog
 from fuse_daemon.features.skills.installed import skill_file_among
 from fuse_daemon.features.skills.skill import MAX_BYTES, parse_skill
 
@@ -22,7 +22,7 @@ class SandboxedFiles(Protocol):
     async def list_directory(self, path: str) -> list[str]: ...
 
 
-async def add_repository_skills(catalog: Catalog, files: SandboxedFiles) -> None:
+async def add_repository_skills(catalog: SkillCatalog, files: SandboxedFiles) -> None:
     root = files.root / DIRECTORY
     if not os.path.lexists(root):
         return
@@ -43,7 +43,7 @@ async def add_repository_skills(catalog: Catalog, files: SandboxedFiles) -> None
                 catalog.skip(directory, error)
 
 
-async def _add(catalog: Catalog, files: SandboxedFiles, directory: Path) -> None:
+async def _add(catalog: SkillCatalog, files: SandboxedFiles, directory: Path) -> None:
     names = await files.list_directory(str(directory))
     if name := skill_file_among(names):
         content = await files.read_file(str(directory / name), MAX_BYTES + 1)

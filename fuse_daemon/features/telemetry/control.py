@@ -16,7 +16,7 @@ from fuse_daemon.core.config.load import load_config
 from fuse_daemon.core.config.sections.observability import Level, Observability
 from fuse_daemon.core.errors import BadRequest, Forbidden, FuseError, explain
 from fuse_daemon.core.events import Json, rfc3339
-from fuse_daemon.engine.network_extensions import HttpReply, HttpRequest, Route
+from fuse_daemon.engine.network_extensions import HttpReply, HttpRequest, HttpRoute
 from fuse_daemon.features.telemetry.overrides import Override
 from fuse_daemon.features.telemetry.signals import Signals
 
@@ -25,7 +25,7 @@ LOGGING = "/-/observability/logging"
 _MAX_BODY = 4096
 
 
-class _Wish(Section):
+class _OverrideRequest(Section):
     model_config = ConfigDict(extra="forbid")
 
     scope: Annotated[Literal["tenant", "loop"], AnyCase] | None = None
@@ -41,11 +41,11 @@ class Control:
         self._logs = signals.logs
         self._changing = anyio.Lock()
 
-    def routes(self) -> list[Route]:
+    def routes(self) -> list[HttpRoute]:
         return [
-            Route(LOGGING, self._levels, ("GET", "PUT", "DELETE")),
-            Route(f"{LOGGING}/reload", partial(self._operate, self._reload), ("POST",)),
-            Route(f"{LOGGING}/reopen", partial(self._operate, self._reopen), ("POST",)),
+            HttpRoute(LOGGING, self._levels, ("GET", "PUT", "DELETE")),
+            HttpRoute(f"{LOGGING}/reload", partial(self._operate, self._reload), ("POST",)),
+            HttpRoute(f"{LOGGING}/reopen", partial(self._operate, self._reopen), ("POST",)),
         ]
 
     async def on_hangup(self) -> None:
@@ -110,13 +110,13 @@ class Control:
         return _reply(_shown(tenant, wish.loop_id, override))
 
 
-def _read(request: HttpRequest) -> _Wish:
+def _read(request: HttpRequest) -> _OverrideRequest:
     if len(request.body) > _MAX_BODY:
         raise BadRequest(f"The body is over {_MAX_BODY} bytes. Send one override at a time.")
     try:
         if request.body.strip():
-            return _Wish.model_validate_json(request.body.removeprefix(b"\xef\xbb\xbf"))
-        return _Wish.model_validate(dict(request.query))
+            return _OverrideRequest.model_validate_json(request.body.removeprefix(b"\xef\xbb\xbf"))
+        return _OverrideRequest.model_validate(dict(request.query))
     except ValidationError as error:
         fault = error.errors()[0]
         raise BadRequest(

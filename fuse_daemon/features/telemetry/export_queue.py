@@ -23,7 +23,7 @@ class ExportFailed(Exception):
         self.reason, self.lost = reason, lost
 
 
-class Backlog(Generic[T]):
+class ExportQueue(Generic[T]):
     def __init__(
         self,
         signal: str,

@@ -17,7 +17,7 @@ from fuse_policy.types import BUILT_IN_TOOLS
 OVERFLOW = "__overflow__"
 
 
-class Admitted(Struct, frozen=True):
+class LabelLimiter(Struct, frozen=True):
     values: frozenset[str]
     budget: int
 
@@ -25,7 +25,7 @@ class Admitted(Struct, frozen=True):
         return value if value in self.values else OVERFLOW
 
 
-def admitted_labels(config: Config) -> dict[str, Admitted]:
+def admitted_labels(config: Config) -> dict[str, LabelLimiter]:
     """By dimension: `tenant`, `model` and `tool`."""
     settings, permissions = config.observability.cardinality, config.permissions
     salt = settings.salt.get_secret_value() if settings.salt else ""
@@ -39,7 +39,7 @@ def admitted_labels(config: Config) -> dict[str, Admitted]:
     }
 
 
-def _admit(dimension: Dimension, named: Iterable[str], salt: str) -> Admitted:
+def _admit(dimension: Dimension, named: Iterable[str], salt: str) -> LabelLimiter:
     # By hash, so that instances agree on who is left out, whatever the order in their files.
     def rank(value: str) -> bytes:
         return hashlib.sha256(f"{salt}\0{value}".encode()).digest()[:8]
@@ -47,4 +47,4 @@ def _admit(dimension: Dimension, named: Iterable[str], salt: str) -> Admitted:
     pinned = frozenset(dimension.pinned)
     catalog = set(named if dimension.catalog is None else dimension.catalog) - pinned
     chosen = sorted(catalog, key=rank)[: dimension.budget - len(pinned)]
-    return Admitted(pinned.union(chosen), dimension.budget)
+    return LabelLimiter(pinned.union(chosen), dimension.budget)

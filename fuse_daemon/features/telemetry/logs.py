@@ -8,40 +8,40 @@ from typing import NamedTuple
 from fuse_daemon.core.config.sections.observability import Logging
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import rfc3339
-from fuse_daemon.features.telemetry.export_queue import Backlog, ExportFailed
+from fuse_daemon.features.telemetry.export_queue import ExportFailed, ExportQueue
 from fuse_daemon.features.telemetry.overrides import Overrides
-from fuse_daemon.features.telemetry.steps import Context, Fields
+from fuse_daemon.features.telemetry.steps import Fields, SpanContext
 
 _RANKS = {"debug": 0, "info": 1, "warn": 2, "error": 3}
 _CAPACITY, _BATCH, _LINGER = 16384, 256, 0.1
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     severity: str
     # `event`, `request` or `system`.
     kind: str
     event_name: str
     tenant: str
     loop_id: str
-    context: Context
+    context: SpanContext
     fields: Fields
 
 
-class Logs:
+class LogWriter:
     def __init__(self, settings: Logging, instance_id: str) -> None:
         self.settings = settings
         self.overrides = Overrides()
         self._instance_id = instance_id
         self._descriptor = _open(settings)
         self._torn = False
-        self.backlog = Backlog("logs", self._write, _CAPACITY, _BATCH, _LINGER)
+        self.backlog = ExportQueue("logs", self._write, _CAPACITY, _BATCH, _LINGER)
 
     def wants(self, severity: str, tenant: str = "", loop_id: str = "") -> bool:
         level = self.overrides.level(tenant, loop_id) or self.settings.level
         return self.settings.enabled and _RANKS[severity] >= _RANKS[level]
 
-    def put(self, line: Line) -> None:
+    def put(self, line: LogLine) -> None:
         self.backlog.put((time.time(), line))
 
     def reopen(self, settings: Logging) -> None:
@@ -56,7 +56,7 @@ class Logs:
         if self.backlog.close(patience):
             os.close(self._descriptor)
 
-    def _write(self, batch: list[tuple[float, Line]]) -> None:
+    def _write(self, batch: list[tuple[float, LogLine]]) -> None:
         # A full disk may have taken half a line, which must not spoil the next one.
         mend = b"\n" if self._torn else b""
         data = mend + "".join([self._format(*entry) for entry in batch]).encode()
@@ -71,7 +71,7 @@ class Logs:
             if written:
                 self._torn = not data.endswith(b"\n", 0, written)
 
-    def _format(self, at: float, line: Line) -> str:
+    def _format(self, at: float, line: LogLine) -> str:
         trace_id, span_id, _ = line.context
         fields = {
             "timestamp": rfc3339(at),

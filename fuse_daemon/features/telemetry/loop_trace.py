@@ -10,9 +10,9 @@ from contextlib import contextmanager
 
 from fuse_daemon.core.events import ROOT, Event
 from fuse_daemon.features.telemetry.activity import Activity
-from fuse_daemon.features.telemetry.logs import Line
+from fuse_daemon.features.telemetry.logs import LogLine
 from fuse_daemon.features.telemetry.signals import Signals
-from fuse_daemon.features.telemetry.steps import Context, Fields, Step, begin
+from fuse_daemon.features.telemetry.steps import Fields, SpanContext, Step, begin
 from fuse_policy.types import NETWORK, Layer, Verdict
 
 # The line's severity, the step that the event belongs to, and more fields.
@@ -33,8 +33,10 @@ def _failure(event: Event) -> str:
     return "timeout" if event.payload.get("outcome") == "timeout" else "error"
 
 
-class Trail:
-    def __init__(self, signals: Signals, tenant: str, loop_id: str, caller: Context | None) -> None:
+class LoopTrace:
+    def __init__(
+        self, signals: Signals, tenant: str, loop_id: str, caller: SpanContext | None
+    ) -> None:
         self.tenant, self.loop_id = tenant, loop_id
         # The start or sends whose input has not been logged yet.
         self.callers = deque([caller] if caller else [], _MAX_LINKS)
@@ -43,7 +45,7 @@ class Trail:
         self._agents: dict[str, Activity] = {}
         self._asks: set[str] = set()
 
-    def context(self, node_id: str, call_id: str = "") -> Context | None:
+    def context(self, node_id: str, call_id: str = "") -> SpanContext | None:
         """The innermost open step of an agent, or one of its tool calls."""
         if agent := self._agents.get(node_id):
             step = agent.tools.get(call_id) if call_id else agent.attempt
@@ -53,7 +55,9 @@ class Trail:
     @contextmanager
     def storing(self, operation: str) -> Iterator[None]:
         root = self._agents.get(ROOT.id)
-        parent = (root.turn or root.life).context if root else next(iter(self.callers), Context())
+        parent = (
+            (root.turn or root.life).context if root else next(iter(self.callers), SpanContext())
+        )
         step, outcome = begin(operation, self.tenant, self.loop_id, "", parent), "cancelled"
         try:
             yield
@@ -67,12 +71,14 @@ class Trail:
             self._signals.export(step)
 
     def apply(self, event: Event) -> None:
-        severity, step, more = _HANDLERS.get(event.kind, Trail._other)(self, event)
+        severity, step, more = _HANDLERS.get(event.kind, LoopTrace._other)(self, event)
         if self._signals.logs.wants(severity, self.tenant, self.loop_id):
             fields: Fields = {"node_id": event.node_id, "sequence": event.seq}
             fields |= step.fields() | more if step else more
-            context = step.context if step else self.context(event.node_id) or Context()
-            line = Line(severity, "event", event.kind, self.tenant, self.loop_id, context, fields)
+            context = step.context if step else self.context(event.node_id) or SpanContext()
+            line = LogLine(
+                severity, "event", event.kind, self.tenant, self.loop_id, context, fields
+            )
             self._signals.logs.put(line)
 
     def resume(self) -> None:
@@ -207,23 +213,23 @@ class Trail:
         return "info", self._end_run(outcome), {"outcome": outcome}
 
 
-_HANDLERS: dict[str, Callable[[Trail, Event], Note]] = {
-    "user.input": Trail._input,
-    "turn.start": Trail._turn_start,
-    "turn.end": Trail._turn_end,
-    "model.call.start": Trail._model_start,
-    "model.retry": Trail._model_retry,
-    "model.call.end": Trail._model_end,
-    "context.summarize": Trail._summary,
-    "tool.call": Trail._tool_call,
-    "tool.result": Trail._tool_result,
-    "permission.decision": Trail._decision,
-    "spawn.start": Trail._spawn_start,
-    "spawn.done": Trail._spawn_done,
-    "sandbox.start": Trail._sandbox_start,
-    "sandbox.block": Trail._sandbox_block,
-    "loop.detector.trip": Trail._trip,
-    "error": Trail._error,
-    "loop.parked": Trail._rest,
-    "loop.finished": Trail._rest,
+_HANDLERS: dict[str, Callable[[LoopTrace, Event], Note]] = {
+    "user.input": LoopTrace._input,
+    "turn.start": LoopTrace._turn_start,
+    "turn.end": LoopTrace._turn_end,
+    "model.call.start": LoopTrace._model_start,
+    "model.retry": LoopTrace._model_retry,
+    "model.call.end": LoopTrace._model_end,
+    "context.summarize": LoopTrace._summary,
+    "tool.call": LoopTrace._tool_call,
+    "tool.result": LoopTrace._tool_result,
+    "permission.decision": LoopTrace._decision,
+    "spawn.start": LoopTrace._spawn_start,
+    "spawn.done": LoopTrace._spawn_done,
+    "sandbox.start": LoopTrace._sandbox_start,
+    "sandbox.block": LoopTrace._sandbox_block,
+    "loop.detector.trip": LoopTrace._trip,
+    "error": LoopTrace._error,
+    "loop.parked": LoopTrace._rest,
+    "loop.finished": LoopTrace._rest,
 }

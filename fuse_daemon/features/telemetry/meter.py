@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fuse_daemon.features.telemetry.steps import Context
+from fuse_daemon.features.telemetry.steps import SpanContext
 
 
 class Meter:
@@ -13,7 +13,7 @@ class Meter:
     def set(self, key: tuple[str, ...], value: float) -> None: ...
 
     def observe(
-        self, key: tuple[str, ...], value: float, context: Context | None = None
+        self, key: tuple[str, ...], value: float, context: SpanContext | None = None
     ) -> None: ...
 
     def snapshot(self, tenant: str | None) -> Callable[[str], tuple[bytes, str]]:

@@ -18,10 +18,10 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.samples import Exemplar
 from prometheus_client.utils import floatToGoString
 
-from fuse_daemon.core.config.sections.observability import Metrics as Settings
-from fuse_daemon.features.telemetry.labels import OVERFLOW, Admitted
+from fuse_daemon.core.config.sections.observability import MetricsSection as Settings
+from fuse_daemon.features.telemetry.labels import OVERFLOW, LabelLimiter
 from fuse_daemon.features.telemetry.meter import Meter
-from fuse_daemon.features.telemetry.steps import Context
+from fuse_daemon.features.telemetry.steps import SpanContext
 
 # A metric's name, then its label values.
 Key = tuple[str, ...]
@@ -46,7 +46,7 @@ class _Series(Struct):
 
 
 class Metrics(Meter):
-    def __init__(self, settings: Settings, admitted: Mapping[str, Admitted]) -> None:
+    def __init__(self, settings: Settings, admitted: Mapping[str, LabelLimiter]) -> None:
         self._admitted, self._bounds = admitted, settings.histogram_buckets or _SECONDS
         self._left_out = _DIMENSIONS.keys() - (settings.labels or _DIMENSIONS)
         # By the key that is given, and by the key that is shown. Several may share a series.
@@ -70,7 +70,7 @@ class Metrics(Meter):
     def set(self, key: Key, value: float) -> None:
         (self._given.get(key) or self._create(key)).value = value
 
-    def observe(self, key: Key, value: float, context: Context | None = None) -> None:
+    def observe(self, key: Key, value: float, context: SpanContext | None = None) -> None:
         series = self._given.get(key) or self._create(key)
         series.value += value
         series.samples += 1

@@ -10,8 +10,8 @@ import anyio
 from msgspec import Struct, field
 
 from fuse_daemon.core.config.schema import Config
-from fuse_daemon.engine.network_extensions import Route, UnaryCall
-from fuse_daemon.engine.telemetry_hooks import Tap
+from fuse_daemon.engine.network_extensions import HttpRoute, UnaryCall
+from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
 
 
 async def _nothing_to_reload() -> None:
@@ -19,8 +19,8 @@ async def _nothing_to_reload() -> None:
 
 
 class Telemetry(Struct, frozen=True):
-    tap: Tap = field(default_factory=Tap)
-    routes: Sequence[Route] = ()
+    hooks: TelemetryHooks = field(default_factory=TelemetryHooks)
+    routes: Sequence[HttpRoute] = ()
     around_unary: Callable[[UnaryCall], AbstractContextManager[object]] = nullcontext
     on_hangup: Callable[[], Awaitable[None]] = _nothing_to_reload
 

@@ -10,21 +10,21 @@ from fuse_daemon.core.errors import FuseError, first_leaf
 from fuse_daemon.core.events import Event
 from fuse_daemon.core.principal import Principal
 from fuse_daemon.engine.network_extensions import UnaryCall
-from fuse_daemon.engine.telemetry_hooks import Tap
-from fuse_daemon.features.telemetry.logs import Line
-from fuse_daemon.features.telemetry.loop_trace import Trail
+from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
+from fuse_daemon.features.telemetry.logs import LogLine
+from fuse_daemon.features.telemetry.loop_trace import LoopTrace
 from fuse_daemon.features.telemetry.signals import Signals
-from fuse_daemon.features.telemetry.steps import Context, Step, begin, parse_traceparent
+from fuse_daemon.features.telemetry.steps import SpanContext, Step, begin, parse_traceparent
 
 _RPC: ContextVar[Step | None] = ContextVar("rpc", default=None)
 
 
-class Projector(Tap):
+class Projector(TelemetryHooks):
     def __init__(self, signals: Signals) -> None:
         self._signals, self._metrics = signals, signals.metrics
-        self._trails: dict[str, Trail] = {}
+        self._traces: dict[str, LoopTrace] = {}
         # RPCs under way, by the loop that each is about to open.
-        self._callers: dict[str, Context] = {}
+        self._callers: dict[str, SpanContext] = {}
 
     @contextmanager
     def around(self, call: UnaryCall) -> Iterator[None]:
@@ -59,24 +59,24 @@ class Projector(Tap):
         return step.context.traceparent() if step and step.context.trace_id else ""
 
     def received(self, loop_id: str, caller: str) -> None:
-        if (trail := self._trails.get(loop_id)) and (context := parse_traceparent(caller)):
-            trail.callers.append(context)
+        if (trace := self._traces.get(loop_id)) and (context := parse_traceparent(caller)):
+            trace.callers.append(context)
 
     def opened(self, loop_id: str, principal: Principal, taken_over: bool) -> None:
         tenant = principal.tenant
-        trail = Trail(self._signals, tenant, loop_id, self._callers.get(loop_id))
-        self._trails[loop_id] = trail
+        trace = LoopTrace(self._signals, tenant, loop_id, self._callers.get(loop_id))
+        self._traces[loop_id] = trace
         self._metrics.add(("loop_active", tenant, "hold"))
         if taken_over:
             self._metrics.add(("lease_takeovers_total", tenant))
             self._signals.announce("warn", "lease.takeover", tenant, loop_id)
-            trail.resume()
+            trace.resume()
 
     def event(self, loop_id: str, event: Event) -> None:
         started, outcome = time.perf_counter(), "success"
         try:
             if event.kind != "model.delta":
-                self._trails[loop_id].apply(event)
+                self._traces[loop_id].apply(event)
         except Exception:
             # The loop goes on. The exception's text may quote a payload, so it is only counted.
             outcome = "error"
@@ -85,25 +85,25 @@ class Projector(Tap):
         self._metrics.observe(("event_projection_duration_seconds", outcome), seconds)
 
     def closed(self, loop_id: str) -> None:
-        if trail := self._trails.pop(loop_id, None):
-            trail.close()
-            self._metrics.add(("loop_active", trail.tenant, "hold"), -1)
+        if trace := self._traces.pop(loop_id, None):
+            trace.close()
+            self._metrics.add(("loop_active", trace.tenant, "hold"), -1)
 
     def headers(self, loop_id: str, node_id: str, call_id: str) -> Mapping[str, str]:
-        trail = self._trails.get(loop_id)
-        context = trail.context(node_id, call_id) if trail else None
+        trace = self._traces.get(loop_id)
+        context = trace.context(node_id, call_id) if trace else None
         return {"traceparent": context.traceparent()} if context and context.trace_id else {}
 
     def storing(self, loop_id: str, operation: str) -> AbstractContextManager[object]:
-        trail = self._trails.get(loop_id)
-        return trail.storing(operation) if trail else nullcontext()
+        trace = self._traces.get(loop_id)
+        return trace.storing(operation) if trace else nullcontext()
 
     def _log_rpc(self, step: Step) -> None:
         severity = {"": "info", "internal": "error"}.get(step.error_category, "warn")
         logs, name = self._signals.logs, f"api.request.{step.operation}"
         if logs.wants(severity, step.tenant, step.loop_id):
             about = step.tenant, step.loop_id, step.context
-            logs.put(Line(severity, "request", name, *about, step.fields()))
+            logs.put(LogLine(severity, "request", name, *about, step.fields()))
 
 
 def _snake_case(name: str) -> str:

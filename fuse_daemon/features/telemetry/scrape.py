@@ -8,7 +8,7 @@ import anyio
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.loop_server import AuthEntry
 from fuse_daemon.core.errors import FuseError
-from fuse_daemon.engine.network_extensions import HttpReply, HttpRequest, Route
+from fuse_daemon.engine.network_extensions import HttpReply, HttpRequest, HttpRoute
 from fuse_daemon.features.telemetry.signals import Signals
 from fuse_daemon.services.identity.callers import Tokens
 
@@ -19,7 +19,7 @@ _NO_TOKEN = (
 )
 
 
-def scrape_route(fuse_home: Path, config: Config, signals: Signals, has_port: bool) -> Route:
+def scrape_route(fuse_home: Path, config: Config, signals: Signals, has_port: bool) -> HttpRoute:
     settings, scraping = config.observability.metrics, anyio.Lock()
     public = settings.access == "public"
     # A daemon with no main port has no tokens as a rule, and other users can reach loopback.
@@ -37,7 +37,7 @@ def scrape_route(fuse_home: Path, config: Config, signals: Signals, has_port: bo
         return HttpReply(200, *page)
 
     addr = settings.bind or (None if has_port else _OWN_PORT)
-    return Route(settings.path, scrape, public=public or own is not None, addr=addr)
+    return HttpRoute(settings.path, scrape, public=public or own is not None, addr=addr)
 
 
 def _own_token(fuse_home: Path) -> Tokens:

@@ -9,28 +9,28 @@ from random import getrandbits, random
 from msgspec import Struct
 
 from fuse_daemon.core.config.schema import Config
-from fuse_daemon.features.telemetry.export_queue import Backlog
-from fuse_daemon.features.telemetry.labels import Admitted, admitted_labels
-from fuse_daemon.features.telemetry.logs import Line, Logs
+from fuse_daemon.features.telemetry.export_queue import ExportQueue
+from fuse_daemon.features.telemetry.labels import LabelLimiter, admitted_labels
+from fuse_daemon.features.telemetry.logs import LogLine, LogWriter
 from fuse_daemon.features.telemetry.meter import Meter
-from fuse_daemon.features.telemetry.steps import Context, Step
+from fuse_daemon.features.telemetry.steps import SpanContext, Step
 
 # What each output gets at shutdown for its last batches.
 _PATIENCE = 2.0
 
 
 class Signals(Struct, frozen=True):
-    admitted: Mapping[str, Admitted]
+    admitted: Mapping[str, LabelLimiter]
     metrics: Meter
-    logs: Logs
-    spans: Backlog[Step] | None
+    logs: LogWriter
+    spans: ExportQueue[Step] | None
     sample_ratio: float
 
-    def trace(self, caller: Context | None = None) -> Context:
+    def trace(self, caller: SpanContext | None = None) -> SpanContext:
         """The parent for work that starts now: the caller's span, or the top of a new trace."""
         if self.spans is None:
-            return Context()
-        return caller or Context(getrandbits(128) or 1, 0, random() < self.sample_ratio)
+            return SpanContext()
+        return caller or SpanContext(getrandbits(128) or 1, 0, random() < self.sample_ratio)
 
     def export(self, step: Step) -> None:
         if self.spans and step.context.sampled:
@@ -66,7 +66,7 @@ class Signals(Struct, frozen=True):
     ) -> None:
         """Logs what is neither an event nor an RPC. No tenant's override hides it."""
         if self.logs.wants(severity):
-            self.logs.put(Line(severity, "system", name, tenant, loop_id, Context(), fields))
+            self.logs.put(LogLine(severity, "system", name, tenant, loop_id, SpanContext(), fields))
 
 
 @contextmanager
@@ -77,7 +77,7 @@ def open_signals(config: Config) -> Iterator[Signals]:
     spans = None
     with ExitStack() as stack:
         # Even when off, as a reload may turn it on.
-        logs = Logs(settings.logging, instance_id)
+        logs = LogWriter(settings.logging, instance_id)
         stack.callback(logs.close, _PATIENCE)
         if settings.metrics.enabled:
             from fuse_daemon.features.telemetry.metrics import Metrics
@@ -89,6 +89,6 @@ def open_signals(config: Config) -> Iterator[Signals]:
             exporter = Exporter(traces, instance_id)
             stack.callback(exporter.collector.close)
             sizes = traces.queue_size, traces.batch_size
-            spans = Backlog("traces", exporter.export, *sizes, traces.batch_timeout)
+            spans = ExportQueue("traces", exporter.export, *sizes, traces.batch_timeout)
             stack.callback(spans.close, _PATIENCE)
         yield Signals(admitted, metrics, logs, spans, traces.sample_ratio)

@@ -11,26 +11,30 @@ Fields = dict[str, str | int | float]
 _TRACEPARENT = re.compile(r"([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
 
 
-class Context(NamedTuple):
+class SpanContext(NamedTuple):
     """A place in a trace. With traces off, the ids are 0."""
 
     trace_id: int = 0
     span_id: int = 0
     sampled: bool = False
 
-    def child(self) -> "Context":
-        return Context(self.trace_id, getrandbits(64) or 1, self.sampled) if self.trace_id else self
+    def child(self) -> "SpanContext":
+        return (
+            SpanContext(self.trace_id, getrandbits(64) or 1, self.sampled)
+            if self.trace_id
+            else self
+        )
 
     def traceparent(self) -> str:
         return f"00-{self.trace_id:032x}-{self.span_id:016x}-{self.sampled:02x}"
 
 
-def parse_traceparent(header: str) -> Context | None:
+def parse_traceparent(header: str) -> SpanContext | None:
     """By W3C Trace Context, where a later version may add fields. A bad one starts a new trace."""
     found = _TRACEPARENT.fullmatch(header)
     if not found or found[1] == "ff" or (found[1] == "00" and found[5]):
         return None
-    context = Context(int(found[2], 16), int(found[3], 16), bool(int(found[4], 16) & 1))
+    context = SpanContext(int(found[2], 16), int(found[3], 16), bool(int(found[4], 16) & 1))
     return context if context.trace_id and context.span_id else None
 
 
@@ -41,7 +45,7 @@ class Step(Struct):
     tenant: str
     loop_id: str
     node_id: str
-    context: Context
+    context: SpanContext
     parent_id: int
     # Nanoseconds since the epoch.
     started: int
@@ -51,7 +55,7 @@ class Step(Struct):
     # Admitted label values and numbers only.
     facts: dict[str, str | int] = field(default_factory=dict)
     # Sends that joined a run which was already under way.
-    links: tuple[Context, ...] = ()
+    links: tuple[SpanContext, ...] = ()
 
     def finish(self, outcome: str, error_category: str = "") -> None:
         self.ended = time.time_ns()
@@ -73,5 +77,5 @@ class Step(Struct):
         return fields
 
 
-def begin(operation: str, tenant: str, loop_id: str, node_id: str, parent: Context) -> Step:
+def begin(operation: str, tenant: str, loop_id: str, node_id: str, parent: SpanContext) -> Step:
     return Step(operation, tenant, loop_id, node_id, parent.child(), parent.span_id, time.time_ns())

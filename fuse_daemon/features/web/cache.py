@@ -11,7 +11,7 @@ from fuse_daemon.features.web.download import WebError
 T = TypeVar("T")
 
 
-class _Entry(Struct, Generic[T]):
+class _CacheEntry(Struct, Generic[T]):
     lock: anyio.Lock = field(default_factory=anyio.Lock)
     value: T | None = None
     expires: float = 0
@@ -25,10 +25,10 @@ class Cache(Generic[T]):
     def __init__(self, size: int, seconds: float) -> None:
         self._size = size
         self._seconds = seconds
-        self._entries: dict[str, _Entry[T]] = {}
+        self._entries: dict[str, _CacheEntry[T]] = {}
 
     async def get(self, key: str, load: Callable[[], Awaitable[T]]) -> T:
-        entry = self._entries[key] = self._entries.pop(key, _Entry())
+        entry = self._entries[key] = self._entries.pop(key, _CacheEntry())
         if len(self._entries) > self._size:
             del self._entries[next(iter(self._entries))]
         failures = entry.failures

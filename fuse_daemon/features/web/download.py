@@ -22,7 +22,7 @@ class WebError(FuseError):
     pass
 
 
-class Reply(Struct, frozen=True):
+class WebReply(Struct, frozen=True):
     status: int
     headers: httpx.Headers
     body: bytes
@@ -36,7 +36,7 @@ async def download(
     *,
     limit: int,
     addresses: Sequence[str] = (),
-) -> Reply:
+) -> WebReply:
     """With `addresses`, connects to those alone, while the certificate must still name the host.
 
     The user's proxy, if there is one for this URL, gets the name and picks the address itself.
@@ -99,7 +99,7 @@ async def _send(
                 raise
 
 
-async def _read(response: httpx.Response, limit: int) -> Reply:
+async def _read(response: httpx.Response, limit: int) -> WebReply:
     # httpx's own decoder has no bound: one small chunk could fill the memory.
     encoding = response.headers.get("content-encoding", "").lower()
     compressed = encoding in ("gzip", "x-gzip", "deflate")
@@ -113,4 +113,4 @@ async def _read(response: httpx.Response, limit: int) -> Reply:
     if compressed and whole and body and not inflater.eof:
         raise zlib.error
     del body[limit:]
-    return Reply(response.status_code, response.headers, bytes(body), whole)
+    return WebReply(response.status_code, response.headers, bytes(body), whole)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, NonNegativeInt
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.context import LoopContext
-from fuse_daemon.engine.extension import Equipment
+from fuse_daemon.engine.extension import LoopExtension
 from fuse_daemon.engine.tool import (
     BadArguments,
     BuiltinTool,
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from fuse_daemon.features.web.searcher import Searcher
 
 
-class Web(Equipment):
+class Web(LoopExtension):
     def __init__(self, context: LoopContext) -> None:
         self._search = WebSearch(context)
         self._fetch = WebFetch(context)

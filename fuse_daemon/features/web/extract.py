@@ -15,7 +15,7 @@ _SAMPLE = 2048
 _ELEMENTS = 20_000
 
 
-class Unreadable(Exception):
+class UnreadablePage(Exception):
     pass
 
 
@@ -30,9 +30,9 @@ def extract(url: str, body: bytes, content_type: str, wanted: int) -> tuple[str,
     text = html_to_unicode(content_type, body, url=url)[1]
     sample = text[:_SAMPLE]
     if len(_CONTROL.findall(sample)) > len(sample) / 50:
-        raise Unreadable(f"it is binary data, labelled {label[:80] or 'as nothing'}")
+        raise UnreadablePage(f"it is binary data, labelled {label[:80] or 'as nothing'}")
     if not text.strip():
-        raise Unreadable("it is empty")
+        raise UnreadablePage("it is empty")
     # Code hosts serve the source of an HTML file as text/plain.
     if label != "text/plain" and (
         _HTML_START.match(sample)
@@ -46,7 +46,7 @@ def _html(markup: str, elements: int) -> tuple[str, str]:
     # trafilatura turns down a fragment that does not look like a document.
     tree = trafilatura.load_html(markup if "<html" in markup.lower() else f"<html>{markup}</html>")
     if tree is None:
-        raise Unreadable("its HTML holds no text")
+        raise UnreadablePage("its HTML holds no text")
     title = tree.findtext(".//title") or ""
     last = next(islice(tree.iter(), elements, None), None)
     if last is not None:
@@ -55,7 +55,9 @@ def _html(markup: str, elements: int) -> tuple[str, str]:
                 del parent[parent.index(node) + 1 :]
     text = trafilatura.extract(tree, output_format="markdown")
     if not text:
-        raise Unreadable("it holds no text; it may need JavaScript, which web_fetch does not run")
+        raise UnreadablePage(
+            "it holds no text; it may need JavaScript, which web_fetch does not run"
+        )
     return title, text if last is None else f"{text}\n\n[truncated at {elements} HTML elements]"
 
 
@@ -71,9 +73,9 @@ def _pdf(body: bytes, wanted: int) -> tuple[str, str]:
             if len(text) > wanted:
                 break
     except pypdf.errors.FileNotDecryptedError:
-        raise Unreadable("the PDF needs a password") from None
+        raise UnreadablePage("the PDF needs a password") from None
     except pypdf.errors.PyPdfError:
-        raise Unreadable("the PDF is damaged") from None
+        raise UnreadablePage("the PDF is damaged") from None
     if not text.strip():
-        raise Unreadable("the PDF holds no text; it may be a scan")
+        raise UnreadablePage("the PDF holds no text; it may be a scan")
     return str(title or ""), text

@@ -13,8 +13,8 @@ from msgspec import Struct
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.features.web.cache import Cache
-from fuse_daemon.features.web.download import AGENT, Reply, WebError, download
-from fuse_daemon.features.web.parser import Parsed, Parser
+from fuse_daemon.features.web.download import AGENT, WebError, WebReply, download
+from fuse_daemon.features.web.parser import PageParser, Parsed
 from fuse_daemon.services.models.routes.connections import Destination
 from fuse_policy.fetch.floor import is_listed_private, private_refusal
 from fuse_policy.fetch.hosts import is_public_name
@@ -42,7 +42,7 @@ class Fetcher:
     def __init__(self, context: LoopContext) -> None:
         self._context = context
         self._settings = context.config.research
-        self._parser = Parser(context.tasks, context.config.sandbox.enabled)
+        self._parser = PageParser(context.tasks, context.config.sandbox.enabled)
         # One entry a hop, so that a remembered redirect still goes to the gate.
         self._hops: Cache[Parsed | Url] = Cache(size=64, seconds=15 * 60)
         self._robots: Cache[bytes] = Cache(size=64, seconds=60 * 60)
@@ -122,7 +122,7 @@ class Fetcher:
             found = []
         return checked_addresses(url, [row[4][0] for row in found], self._settings.private_hosts)
 
-    async def _get(self, url: Url, addresses: Sequence[str], limit: int) -> Reply:
+    async def _get(self, url: Url, addresses: Sequence[str], limit: int) -> WebReply:
         environment = self._context.environment
         return await download(_request(url), environment, limit=limit, addresses=addresses)
 
@@ -147,7 +147,7 @@ def _request(url: Url) -> httpx.Request:
         raise WebError(f"This URL cannot be fetched: {str(error)[:200]}.") from None
 
 
-def _redirect(url: Url, reply: Reply) -> Url | None:
+def _redirect(url: Url, reply: WebReply) -> Url | None:
     if reply.status not in (301, 302, 303, 307, 308) or "location" not in reply.headers:
         return None
     try:

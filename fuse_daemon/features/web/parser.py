@@ -30,7 +30,7 @@ class Parsed(BaseModel, frozen=True):
     truncated: bool = False
 
 
-class Parser:
+class PageParser:
     """The child starts at first use, takes one page at a time, and is replaced after a failure."""
 
     def __init__(self, tasks: TaskGroup, sandboxed: bool) -> None:

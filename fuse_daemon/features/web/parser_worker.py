@@ -9,7 +9,7 @@ from typing import Any
 
 from protego import Protego
 
-from fuse_daemon.features.web.extract import Unreadable, extract
+from fuse_daemon.features.web.extract import UnreadablePage, extract
 from fuse_daemon.features.web.words import cut_at_word
 
 _MEMORY = 1 << 30
@@ -31,7 +31,7 @@ def _answer(request: dict[str, Any], body: bytes) -> dict[str, Any]:
         if "agent" in request:
             return {"allowed": _robots(body).can_fetch(request["url"], request["agent"])}
         title, text = extract(request["url"], body, request["content_type"], request["limit"])
-    except Unreadable as error:
+    except UnreadablePage as error:
         return {"error": str(error)}
     except Exception as error:
         return {"error": f"the parser failed on it ({type(error).__name__})"}

@@ -12,7 +12,7 @@ import anyio
 _MARGIN = 1.05
 
 
-class Pace:
+class RateLimiter:
     def __init__(self, gap: float) -> None:
         self._gap = gap
         self._last = -math.inf

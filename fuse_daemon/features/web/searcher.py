@@ -8,9 +8,9 @@ import httpx
 from msgspec import Struct
 
 from fuse_daemon.core.config.sections.research import Research
-from fuse_daemon.features.web.download import Reply, WebError, download
+from fuse_daemon.features.web.download import WebError, WebReply, download
 from fuse_daemon.features.web.providers import choose_provider
-from fuse_daemon.features.web.rate_limit import Pace, seconds_to_wait
+from fuse_daemon.features.web.rate_limit import RateLimiter, seconds_to_wait
 from fuse_daemon.features.web.words import cut_at_word
 from fuse_policy.fetch.url import parse_url
 
@@ -35,7 +35,7 @@ class Searcher:
         self._settings = settings
         self._provider = choose_provider(settings, environment)
         self._environment = environment
-        self._pace = Pace(self._provider.gap)
+        self._pace = RateLimiter(self._provider.gap)
 
     async def search(self, query: str, count: int | None) -> list[Hit]:
         provider = self._provider
@@ -48,7 +48,7 @@ class Searcher:
         count = min(count or self._settings.max_results, _MOST_RESULTS)
         return self._hits(self._rows(await self._exchange(query, count)), count)
 
-    async def _exchange(self, query: str, count: int) -> Reply:
+    async def _exchange(self, query: str, count: int) -> WebReply:
         try:
             request = self._provider.request(query, count)
         except httpx.InvalidURL as error:
@@ -69,7 +69,7 @@ class Searcher:
             f" resets in {max(wait, 1):.0f} s."
         )
 
-    def _rows(self, reply: Reply) -> list[object]:
+    def _rows(self, reply: WebReply) -> list[object]:
         provider = self._provider
         try:
             data = json.loads(reply.body)

@@ -4,9 +4,9 @@ from pydantic import BaseModel, Field, field_validator
 
 from fuse_daemon.core.events import Json
 from fuse_daemon.engine.tool import BuiltinTool, CallContext, Objection, Outcome, ToolResult
-from fuse_daemon.features.workspace.commands import Shell
+from fuse_daemon.features.workspace.commands import CommandRunner
 from fuse_daemon.features.workspace.file_tools import PathText, Text, with_notes
-from fuse_daemon.features.workspace.files import Files
+from fuse_daemon.features.workspace.files import WorkspaceFiles
 
 MAX_SECONDS = 3600
 # The kernel takes 128 KiB in one argument.
@@ -38,7 +38,7 @@ class Bash(BuiltinTool[BashArguments]):
     arguments = BashArguments
     essential = changes_workspace = True
 
-    def __init__(self, shell: Shell, files: Files, default_seconds: int) -> None:
+    def __init__(self, shell: CommandRunner, files: WorkspaceFiles, default_seconds: int) -> None:
         super().__init__()
         self._shell, self._files, self._default_seconds = shell, files, default_seconds
 

@@ -28,7 +28,7 @@ _GIT_MACHINERY = re.compile(r"git/(hooks|worktrees|modules)/|\.githooks/")
 _PRIVILEGED = re.compile(r"no new privileges|^sudo: |connect to the [Dd]ocker", re.MULTILINE)
 
 
-class Block(Struct, frozen=True):
+class BlockedAccess(Struct, frozen=True):
     reason: Literal["network", "write", "read"]
     text: str
 
@@ -36,27 +36,27 @@ class Block(Struct, frozen=True):
         return Draft("sandbox.block", {"reason": self.reason}, call.node, call.turn)
 
 
-def hidden(path: Path | str) -> Block:
-    return Block(
+def hidden(path: Path | str) -> BlockedAccess:
+    return BlockedAccess(
         "read",
         f"The sandbox hides {path}, as it may hold secrets (`sandbox.hide`). "
         f"Ask the user for what you need from it. {OUTSIDE}",
     )
 
 
-def read_only(paths: str = "") -> Block:
+def read_only(paths: str = "") -> BlockedAccess:
     if _GIT_MACHINERY.search(paths):
         text = "The sandbox cannot change git's hooks, or add a work tree or submodule."
-        return Block("write", f"{text} {OUTSIDE}")
-    return Block(
+        return BlockedAccess("write", f"{text} {OUTSIDE}")
+    return BlockedAccess(
         "write",
         "The sandbox allows writes only in the workspace, $FUSE_SCRATCH and a private /tmp. "
         f"The user can add a directory to `permissions.auto.write_roots`. {OUTSIDE}",
     )
 
 
-def unshared(path: Path | str) -> Block:
-    return Block(
+def unshared(path: Path | str) -> BlockedAccess:
+    return BlockedAccess(
         "read",
         f"The sandbox does not share {path} with the host: what is there is neither seen nor "
         "changed. The user can add it to `sandbox.read_roots` or "
@@ -64,11 +64,13 @@ def unshared(path: Path | str) -> Block:
     )
 
 
-def reserved(path: Path) -> Block:
-    return Block("write", f"The sandbox lets only the user change {path.name}. Ask them to.")
+def reserved(path: Path) -> BlockedAccess:
+    return BlockedAccess(
+        "write", f"The sandbox lets only the user change {path.name}. Ask them to."
+    )
 
 
-def for_path(path: Path, protection: "Protection", shown: str = "") -> Block | None:
+def for_path(path: Path, protection: "Protection", shown: str = "") -> BlockedAccess | None:
     """Why this path is not what it is on the host."""
     cover = protection.covers.holder(path)
     layer = protection.layers.holder(path)
@@ -80,12 +82,14 @@ def for_path(path: Path, protection: "Protection", shown: str = "") -> Block | N
     if protection.layers.is_shared(path):
         return None
     if plan.within(path, [protection.layout.roots.private]):
-        return Block("read", "The sandbox hides fuse's own files. Ask the user for what you need.")
+        return BlockedAccess(
+            "read", "The sandbox hides fuse's own files. Ask the user for what you need."
+        )
     return unshared(shown or path)
 
 
-def explain(command: str, output: str, protection: "Protection") -> list[Block]:
-    found: list[Block] = []
+def explain(command: str, output: str, protection: "Protection") -> list[BlockedAccess]:
+    found: list[BlockedAccess] = []
     home = protection.layout.spec.home or Path("/")
     lines = output[-8000:].splitlines()
     refusals = "\n".join(filter(_REFUSED.search, lines))
@@ -101,17 +105,17 @@ def explain(command: str, output: str, protection: "Protection") -> list[Block]:
             found.append(block)
     if _NO_ROUTE.search(output):
         text = "The sandbox has no direct network, only the proxy in $HTTPS_PROXY."
-        found.append(Block("network", f"{text} Use a program that honours it. {OUTSIDE}"))
+        found.append(BlockedAccess("network", f"{text} Use a program that honours it. {OUTSIDE}"))
     elif _NO_SERVER.search(output) and _LOCAL.search(output + command):
         text = "The sandbox has its own localhost. For a server on the host, the user can add"
-        found.append(Block("network", f"{text} its port to `sandbox.network.host_ports`."))
+        found.append(BlockedAccess("network", f"{text} its port to `sandbox.network.host_ports`."))
     if _PRIVILEGED.search(output):
         text = "The sandbox has no privileges and no host services. Ask the user to do this."
-        found.append(Block("write", f"{text} {OUTSIDE}"))
+        found.append(BlockedAccess("write", f"{text} {OUTSIDE}"))
     return found
 
 
-def _for_cover(cover: Mount) -> Block:
+def _for_cover(cover: Mount) -> BlockedAccess:
     return reserved(cover.target) if cover.kind == "read" else hidden(cover.target)
 
 

@@ -13,7 +13,7 @@ from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.features.workspace import blocks
 from fuse_daemon.features.workspace.egress import Egress
-from fuse_daemon.features.workspace.supervisor import Keeper
+from fuse_daemon.features.workspace.supervisor import SandboxSupervisor
 from fuse_sandbox.clock import Clock
 from fuse_sandbox.git import invocation
 from fuse_sandbox.live import OperationFailed, Ran, Sandbox
@@ -25,9 +25,20 @@ if TYPE_CHECKING:
 _NO_CALL = CallContext("")
 
 
-class Shell:
-    def __init__(self, context: LoopContext, keeper: Keeper, host: Keeper, egress: Egress) -> None:
-        self._context, self._keeper, self._host, self._egress = context, keeper, host, egress
+class CommandRunner:
+    def __init__(
+        self,
+        context: LoopContext,
+        supervisor: SandboxSupervisor,
+        host: SandboxSupervisor,
+        egress: Egress,
+    ) -> None:
+        self._context, self._supervisor, self._host, self._egress = (
+            context,
+            supervisor,
+            host,
+            egress,
+        )
         # The last transfer that the gate judged, with the objection that it was given.
         self._shown = ("", "")
 
@@ -40,16 +51,16 @@ class Shell:
         *,
         unsandboxed: bool = False,
     ) -> Ran:
-        keeper = self._keeper
-        if unsandboxed and keeper is not self._host:
+        supervisor = self._supervisor
+        if unsandboxed and supervisor is not self._host:
             if not call.human_approved or self._context.principal.remote:
                 raise Forbidden(
                     "Only a person's yes to this very call runs it outside the sandbox, and "
                     "nobody gave one. Run it without `unsandboxed`, or ask the user to run it."
                 )
-            keeper = self._host
-        async with keeper.use() as sandbox:
-            if protection := keeper.protection:
+            supervisor = self._host
+        async with supervisor.use() as sandbox:
+            if protection := supervisor.protection:
                 ran, found = await self._confined(
                     sandbox, protection, command, directory, timeout, call
                 )
@@ -57,14 +68,14 @@ class Shell:
                 ran, found = await _run(sandbox, command, directory, Clock(timeout)), []
         for block in {block.reason: block for block in found}.values():
             await self._context.emit(block.event(call))
-        notes = [*(block.text for block in found), *keeper.take_notes()]
-        if ran.code and keeper is not self._host and invocation.needs_hint(command):
+        notes = [*(block.text for block in found), *supervisor.take_notes()]
+        if ran.code and supervisor is not self._host and invocation.needs_hint(command):
             notes.append(invocation.HINT)
         return replace(ran, notes=tuple(notes))
 
     def push_objection(self, command: str, directory: str) -> str:
         """Why a person must see this command before it gets the user's git credentials."""
-        if self._keeper is self._host or not self._is_transfer(command):
+        if self._supervisor is self._host or not self._is_transfer(command):
             return ""
         from fuse_sandbox.git.remote import foresee_objection
 
@@ -81,7 +92,7 @@ class Shell:
         directory: str,
         timeout: float,
         call: CallContext,
-    ) -> tuple[Ran, list[blocks.Block]]:
+    ) -> tuple[Ran, list[blocks.BlockedAccess]]:
         earlier = ""
         if plan := await self._plan_transfer(protection, command, directory):
             # A job may have changed the URL since the person saw it.
@@ -94,7 +105,7 @@ class Shell:
         clock = Clock(timeout)
         with self._egress.during(call, clock):
             ran = await _run(sandbox, command, directory, clock)
-        found = [blocks.Block("network", text) for text in self._egress.take_blocks()]
+        found = [blocks.BlockedAccess("network", text) for text in self._egress.take_blocks()]
         found += blocks.explain(command, ran.output, protection)
         for path in protection.private_writes.take():
             if not any(str(path) in block.text for block in found):

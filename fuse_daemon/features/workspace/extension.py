@@ -11,10 +11,10 @@ import anyio
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import Json
 from fuse_daemon.engine.context import LoopContext
-from fuse_daemon.engine.extension import Equipment, Operation
+from fuse_daemon.engine.extension import LoopExtension, Operation
 from fuse_daemon.engine.tool import Tool
 from fuse_daemon.features.workspace.bash_tool import Bash
-from fuse_daemon.features.workspace.commands import Shell
+from fuse_daemon.features.workspace.commands import CommandRunner
 from fuse_daemon.features.workspace.egress import Egress
 from fuse_daemon.features.workspace.file_tools import (
     EditFile,
@@ -23,16 +23,16 @@ from fuse_daemon.features.workspace.file_tools import (
     ReadFile,
     WriteFile,
 )
-from fuse_daemon.features.workspace.files import Files
+from fuse_daemon.features.workspace.files import WorkspaceFiles
 from fuse_daemon.features.workspace.layout import lay_out, repository_top
-from fuse_daemon.features.workspace.supervisor import Keeper
+from fuse_daemon.features.workspace.supervisor import SandboxSupervisor
 from fuse_sandbox.live import Job, Sandbox
 
 MAX_INSTRUCTION_BYTES = 32 << 10
 _WARM_UP_SECONDS = 0.25
 
 
-class Workspace(Equipment):
+class Workspace(LoopExtension):
     def __init__(
         self,
         context: LoopContext,
@@ -43,13 +43,13 @@ class Workspace(Equipment):
         self.root = repository_top(context)
         self._context = context
         egress = Egress(context)
-        self._host = self._keeper = Keeper(context)
+        self._host = self._supervisor = SandboxSupervisor(context)
         if context.config.sandbox.enabled:
             wishes = (self.root, tuple(extra_read_roots), egress.network(), stdio)
-            self._keeper = Keeper(context, partial(lay_out, context, *wishes))
-        self._files = files = Files(context, self._keeper)
+            self._supervisor = SandboxSupervisor(context, partial(lay_out, context, *wishes))
+        self._files = files = WorkspaceFiles(context, self._supervisor)
         self._warming = anyio.CancelScope()
-        self.shell = Shell(context, self._keeper, self._host, egress)
+        self.shell = CommandRunner(context, self._supervisor, self._host, egress)
         self._tools = (
             Bash(self.shell, files, context.config.agents.tool_timeout_seconds),
             *(tool(files) for tool in (ReadFile, WriteFile, EditFile, ListDirectory, Grep)),
@@ -98,7 +98,7 @@ class Workspace(Equipment):
             self._start_after(_WARM_UP_SECONDS)
 
     async def before_change(self) -> None:
-        if not self._keeper.started:
+        if not self._supervisor.started:
             # It starts while the checkpoint is taken.
             self._start_after(0)
 
@@ -108,10 +108,10 @@ class Workspace(Equipment):
     async def aclose(self) -> None:
         self._warming.cancel()
         await self._host.aclose()
-        await self._keeper.aclose()
+        await self._supervisor.aclose()
 
     async def _start(self) -> None:
-        async with self._keeper.use():
+        async with self._supervisor.use():
             pass
 
     def _start_after(self, seconds: float) -> None:
@@ -126,7 +126,9 @@ class Workspace(Equipment):
             await self._start()
 
     async def _jobs(self) -> list[Job]:
-        return [job for keeper in {self._keeper, self._host} for job in await keeper.jobs()]
+        return [
+            job for supervisor in {self._supervisor, self._host} for job in await supervisor.jobs()
+        ]
 
     async def _list_jobs(self, _: Json) -> Json:
         jobs = [{"pid": job.pid, "command": job.command} for job in await self._jobs()]

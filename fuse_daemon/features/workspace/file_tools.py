@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from fuse_daemon.core.events import Json
 from fuse_daemon.engine.tool import Args, BuiltinTool, CallContext, ToolResult
-from fuse_daemon.features.workspace.files import Files
+from fuse_daemon.features.workspace.files import WorkspaceFiles
 
 DEFAULT_LINES = 1000
 DEFAULT_MATCHES, MAX_MATCHES = 100, 1000
@@ -42,7 +42,7 @@ def with_notes(text: str, notes: Sequence[str]) -> str:
 
 
 class _FileTool(BuiltinTool[Args]):
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: WorkspaceFiles) -> None:
         super().__init__()
         self._files = files
 

@@ -9,7 +9,7 @@ from fuse_daemon.core.errors import BadRequest, Forbidden, FuseError, LimitReach
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.features.workspace import blocks
-from fuse_daemon.features.workspace.supervisor import Keeper
+from fuse_daemon.features.workspace.supervisor import SandboxSupervisor
 from fuse_sandbox.live import OperationFailed
 from fuse_sandbox.view.roots import real
 from fuse_sandbox.view.survey import LOCAL_CONFIG
@@ -27,9 +27,9 @@ _ADVICE = {
 }
 
 
-class Files:
-    def __init__(self, context: LoopContext, keeper: Keeper) -> None:
-        self._context, self._keeper = context, keeper
+class WorkspaceFiles:
+    def __init__(self, context: LoopContext, supervisor: SandboxSupervisor) -> None:
+        self._context, self._supervisor = context, supervisor
 
     def expand(self, path: str) -> str:
         for name, directory in (
@@ -41,7 +41,7 @@ class Files:
         return path
 
     def take_notes(self, written: str) -> list[str]:
-        notes, protection = self._keeper.take_notes(), self._keeper.protection
+        notes, protection = self._supervisor.take_notes(), self._supervisor.protection
         target = real(self._context.workspace / written)
         if protection and not protection.layers.is_shared(target):
             notes.append("That directory is private to the sandbox: the user cannot see the file.")
@@ -51,8 +51,8 @@ class Files:
         self, operation: str, path: str, *arguments: object, call: CallContext | None = None
     ) -> bytes:
         seconds = self._context.config.agents.tool_timeout_seconds
-        async with self._keeper.use() as sandbox:
-            protection = self._keeper.protection
+        async with self._supervisor.use() as sandbox:
+            protection = self._supervisor.protection
             # This only explains. The sandbox's mounts are what refuses.
             target = real(self._context.workspace / path)
             if not (block := _foreseen(operation, target, path, protection)):
@@ -71,7 +71,7 @@ class Files:
 
 def _foreseen(
     operation: str, target: Path, path: str, protection: "Protection | None"
-) -> blocks.Block | None:
+) -> blocks.BlockedAccess | None:
     changes = operation in _CHANGES
     if changes and LOCAL_CONFIG in (target.name, os.path.basename(path)):
         return blocks.reserved(Path(LOCAL_CONFIG))
@@ -88,7 +88,7 @@ def _foreseen(
 
 def _cause(
     failure: OperationFailed, target: Path, path: str, protection: "Protection | None"
-) -> blocks.Block | None:
+) -> blocks.BlockedAccess | None:
     if protection and failure.number in (errno.EROFS, errno.EBUSY):
         return blocks.read_only(path)
     if protection and failure.number == errno.ENOENT:

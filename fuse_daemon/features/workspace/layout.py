@@ -18,7 +18,7 @@ from fuse_sandbox.view.toolchains import toolchain_mounts
 from fuse_sandbox.view.variables import CACHE, variables
 
 
-class Layout(Struct, frozen=True):
+class SandboxLayout(Struct, frozen=True):
     roots: Roots
     # Without git and covers.
     spec: Spec
@@ -47,7 +47,7 @@ def lay_out(
     extra_read_roots: Iterable[Path],
     network: Network,
     stdio: tuple[int, ...],
-) -> Layout:
+) -> SandboxLayout:
     """Blocking."""
     workspace, remote = context.workspace, context.principal.remote
     private, home = real(context.fuse_home), real(context.user_home)
@@ -82,7 +82,7 @@ def lay_out(
         for port in context.config.sandbox.network.host_ports
         if port not in network.host_ports
     )
-    return Layout(roots, spec, state, warnings)
+    return SandboxLayout(roots, spec, state, warnings)
 
 
 def _root_mounts(roots: Roots) -> list[Mount]:

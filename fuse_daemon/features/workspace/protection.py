@@ -7,7 +7,7 @@ from anyio.to_thread import run_sync
 from msgspec.structs import replace
 
 from fuse_daemon.engine.context import LoopContext
-from fuse_daemon.features.workspace.layout import Layout
+from fuse_daemon.features.workspace.layout import SandboxLayout
 from fuse_daemon.features.workspace.private import PrivateWrites
 from fuse_daemon.features.workspace.reserved import Reserved
 from fuse_sandbox import plan
@@ -22,7 +22,7 @@ _ATTEMPTS = 5
 
 
 class Protection:
-    def __init__(self, context: LoopContext, layout: Layout) -> None:
+    def __init__(self, context: LoopContext, layout: SandboxLayout) -> None:
         """Blocking."""
         self.layout = layout
         self.covers = plan.Layers()

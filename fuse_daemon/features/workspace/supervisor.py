@@ -12,7 +12,7 @@ from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import Draft
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.features.workspace import blocks
-from fuse_daemon.features.workspace.layout import Layout, host_spec
+from fuse_daemon.features.workspace.layout import SandboxLayout, host_spec
 from fuse_sandbox.git import GitError
 from fuse_sandbox.live import Job, Sandbox
 from fuse_sandbox.process import require_linux
@@ -26,10 +26,12 @@ _FAILURES = (SandboxError, GitError, OSError)
 _MAX_NOTES = 20
 
 
-class Keeper:
+class SandboxSupervisor:
     """With no `lay_out`, it keeps a worker that runs on the host."""
 
-    def __init__(self, context: LoopContext, lay_out: Callable[[], Layout] | None = None) -> None:
+    def __init__(
+        self, context: LoopContext, lay_out: Callable[[], SandboxLayout] | None = None
+    ) -> None:
         self.protection: Protection | None = None
         self._context, self._lay_out = context, lay_out
         self._sandbox: Sandbox | None = None
@@ -204,7 +206,7 @@ class Keeper:
                     self._notes.append(f"The last changes to git were not saved: {error}")
 
 
-def _protect(context: LoopContext, lay_out: Callable[[], Layout]) -> "Protection":
+def _protect(context: LoopContext, lay_out: Callable[[], SandboxLayout]) -> "Protection":
     from fuse_daemon.features.workspace.protection import Protection  # Slow to import.
 
     return Protection(context, lay_out())

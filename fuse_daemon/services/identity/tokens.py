@@ -19,7 +19,7 @@ _TOKEN = re.compile(r"(?:eyJ[\w-]{0,200}\.)?eyJpc3MiOiJmdXNlIi[\w-]*(?:\.[\w-]*)
 _RECENT = 32
 
 
-class Minter:
+class TokenMinter:
     """For one principal and one audience."""
 
     def __init__(

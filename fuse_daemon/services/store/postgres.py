@@ -50,7 +50,7 @@ class Statement(Struct, frozen=True):
     name: str = ""
 
 
-class _Slot(Struct):
+class _PooledConnection(Struct):
     """Serves one call at a time."""
 
     name: str
@@ -74,7 +74,7 @@ class Postgres:
         self.instance = instance
         self._dsn = Dsn(dsn)
         self.name = self._dsn.name
-        self._idle = [_Slot(f"{instance}-{number}") for number in range(_CONNECTIONS)]
+        self._idle = [_PooledConnection(f"{instance}-{number}") for number in range(_CONNECTIONS)]
         self._free = anyio.Semaphore(_CONNECTIONS, fast_acquire=True)
         self._threads = anyio.CapacityLimiter(_CONNECTIONS)
 
@@ -89,7 +89,7 @@ class Postgres:
         result: T
         changed = ""
 
-        def transact(slot: _Slot, session: Session) -> T:
+        def transact(slot: _PooledConnection, session: Session) -> T:
             nonlocal result, changed
             slot.writes += not slot.in_doubt
             # This waits for the attempt in doubt, if the server still works on it.
@@ -120,12 +120,12 @@ class Postgres:
         call = f"EXECUTE {name} ({placeholders(count)})" if name else whole
         script = f"BEGIN; {call}; {_COMMIT_AND_ANNOUNCE}"
 
-        def attempt(slot: _Slot) -> tuple[object, ...]:
+        def attempt(slot: _PooledConnection) -> tuple[object, ...]:
             slot.writes += not slot.in_doubt
             slot.in_doubt = True
             return slot.name, slot.writes, *statement.values, f"{self.instance} {changed}"
 
-        def transact(slot: _Slot, session: Session) -> list[Row]:
+        def transact(slot: _PooledConnection, session: Session) -> list[Row]:
             if name and name not in slot.prepared:
                 numbers = (f"${number + 1}" for number in range(count))
                 session.rows(f"PREPARE {name} AS {whole.replace('?', '{}').format(*numbers)}")
@@ -179,14 +179,14 @@ class Postgres:
                     await listener.close()
             await anyio.sleep(0.25)
 
-    async def _run(self, action: Callable[[_Slot, Session], T], patience: float) -> T:
+    async def _run(self, action: Callable[[_PooledConnection, Session], T], patience: float) -> T:
         # Counted from now, so that calls which queue during an outage fail together.
         deadline = time.monotonic() + patience
         async with self._slot() as slot:
             return await self._in_thread(slot, action, deadline)
 
     @asynccontextmanager
-    async def _slot(self) -> AsyncIterator[_Slot]:
+    async def _slot(self) -> AsyncIterator[_PooledConnection]:
         async with self._free:
             slot = self._idle.pop()
             try:
@@ -196,13 +196,21 @@ class Postgres:
                 self._idle.append(slot)
 
     async def _in_thread(
-        self, slot: _Slot, action: Callable[[_Slot, Session], T], deadline: float
+        self,
+        slot: _PooledConnection,
+        action: Callable[[_PooledConnection, Session], T],
+        deadline: float,
     ) -> T:
         return await anyio.to_thread.run_sync(
             self._persist, slot, action, deadline, limiter=self._threads
         )
 
-    def _persist(self, slot: _Slot, action: Callable[[_Slot, Session], T], deadline: float) -> T:
+    def _persist(
+        self,
+        slot: _PooledConnection,
+        action: Callable[[_PooledConnection, Session], T],
+        deadline: float,
+    ) -> T:
         while True:
             # The deadline passes while a process is suspended; it still gets one new connection.
             reused = slot.connection is not None
@@ -218,7 +226,9 @@ class Postgres:
                 anyio.from_thread.check_cancelled()
             time.sleep(0 if reused else 0.1)
 
-    def _attempt(self, slot: _Slot, action: Callable[[_Slot, Session], T]) -> T:
+    def _attempt(
+        self, slot: _PooledConnection, action: Callable[[_PooledConnection, Session], T]
+    ) -> T:
         if slot.connection is None:
             slot.connection = psycopg.connect(
                 self._dsn.secret, autocommit=True, prepare_threshold=None

@@ -18,7 +18,7 @@ MAX_CONNECTIONS = 128
 Handler = Callable[[SocketStream], Awaitable[None]]
 
 
-class Door:
+class PortForwarder:
     def __init__(self, door: socket.socket, network: Network) -> None:
         door.setblocking(False)
         self._door = door

@@ -13,7 +13,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from fuse_sandbox.addresses import is_public
 from fuse_sandbox.egress.relay import BROKEN, relay
-from fuse_sandbox.egress.request import Request, parse
+from fuse_sandbox.egress.request import ProxyRequest, parse
 from fuse_sandbox.spec import Network
 
 _MAX_HEAD = 64 << 10
@@ -66,7 +66,7 @@ async def _watch(reader: ByteReceiveStream, early: bytearray, asking: anyio.Canc
 
 async def _connect(
     network: Network,
-    request: Request,
+    request: ProxyRequest,
     watch: Callable[[anyio.CancelScope], Coroutine[None, None, None]],
 ) -> tuple[ByteStream, bytes]:
     """The connection, and what to send first."""
@@ -103,7 +103,7 @@ async def _connect(
         return await anyio.connect_tcp(addresses[-1], request.port), opening
 
 
-def _require_public(addresses: list[str], request: Request) -> None:
+def _require_public(addresses: list[str], request: ProxyRequest) -> None:
     if not all(map(is_public, addresses)):
         raise _Refused(
             "it is a private, loopback or link-local address. "
@@ -111,7 +111,7 @@ def _require_public(addresses: list[str], request: Request) -> None:
         )
 
 
-def _upstream(network: Network, request: Request) -> SplitResult | None:
+def _upstream(network: Network, request: ProxyRequest) -> SplitResult | None:
     def variable(name: str) -> str:
         return network.upstream.get(name) or network.upstream.get(name.upper(), "")
 
@@ -129,7 +129,7 @@ def _upstream(network: Network, request: Request) -> SplitResult | None:
     raise _Refused("the user's HTTPS_PROXY must be an http:// or https:// URL.")
 
 
-async def _through(upstream: SplitResult, request: Request) -> tuple[ByteStream, bytes]:
+async def _through(upstream: SplitResult, request: ProxyRequest) -> tuple[ByteStream, bytes]:
     host = upstream.hostname or ""
     server: ByteStream
     if upstream.scheme == "https":

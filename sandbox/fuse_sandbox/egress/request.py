@@ -13,7 +13,7 @@ _NUMERIC = re.compile(r"(.*\.)?(\d+|0x[0-9a-f]*)")
 _REPLACED = ("host", "connection", "keep-alive", "proxy-connection", "proxy-authorization")
 
 
-class Request(Struct, frozen=True):
+class ProxyRequest(Struct, frozen=True):
     method: str
     host: str
     port: int
@@ -38,7 +38,7 @@ class Request(Struct, frozen=True):
         return "\r\n".join(lines).encode("latin-1")
 
 
-def parse(head: bytes) -> Request:
+def parse(head: bytes) -> ProxyRequest:
     """Raises ValueError."""
     first, *headers = head.decode("latin-1").split("\r\n")
     line = _REQUEST_LINE.fullmatch(first)
@@ -51,7 +51,7 @@ def parse(head: bytes) -> Request:
         raise ValueError("use CONNECT host:port, or a full http:// URL")
     path = (url.path or "/") + (f"?{url.query}" if url.query else "")
     kept = tuple(h for h in headers if h.partition(":")[0].strip().lower() not in _REPLACED)
-    return Request(method, _host(url.hostname or ""), port, path, version, kept)
+    return ProxyRequest(method, _host(url.hostname or ""), port, path, version, kept)
 
 
 def _host(text: str) -> str:

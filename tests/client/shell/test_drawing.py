@@ -10,7 +10,7 @@ from fuse_client.daemon.wire import LineDecoder
 from fuse_client.display import asks
 from fuse_client.display.calls import diff_lines
 from fuse_client.display.style import Paint, clip
-from fuse_client.shell.blocks import Block, BlockSplitter
+from fuse_client.shell.blocks import BlockSplitter, MarkdownBlock
 from fuse_client.shell.markdown import render
 from fuse_client.shell.wrapping import plain, width_of, wrap
 
@@ -62,7 +62,7 @@ def test_code_keeps_its_blank_lines_and_markup():
 
 def test_highlighting_changes_no_character(colour):
     code = '\ndef f():\n\n    return "\\x1b"\n'
-    rows = render(Block(code, "python"), 60, colour)
+    rows = render(MarkdownBlock(code, "python"), 60, colour)
     assert [plain(row) for row in rows] == code.split("\n")
     assert rows != code.split("\n")
 

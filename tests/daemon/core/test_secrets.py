@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from fuse_daemon.core.events import ROOT
 from fuse_daemon.core.secrets import Secrets, environment_secrets
-from fuse_daemon.engine.agent.streaming import Streamer
+from fuse_daemon.engine.agent.streaming import DeltaPublisher
 
 KEY = "sk-abc/def+0123456789"
 
@@ -48,7 +48,7 @@ def test_a_secret_split_over_a_stream_is_redacted(cuts):
         drafts.extend(emitted)
 
     async def stream():
-        streamer = Streamer(emit, Secrets([KEY]), ROOT, 1)
+        streamer = DeltaPublisher(emit, Secrets([KEY]), ROOT, 1)
         for start, end in pairwise(edges):
             await streamer.text(text[start:end])
             await streamer.flush()

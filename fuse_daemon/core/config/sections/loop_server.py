@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from fuse_daemon.core.config.fields import AbsolutePath, AnyCase, Duration, HostPort, Section
-from fuse_daemon.core.config.sections.sandbox import Sandbox
+from fuse_daemon.core.config.sections.sandbox import SandboxSection
 from fuse_daemon.core.principal import DEFAULT_TENANT, LOCAL_USER
 
 
@@ -31,7 +31,7 @@ class AuthEntry(Section):
     subject: str = ""
     observability_operator: bool = False
     workspace: AbsolutePath | None = None
-    sandbox: Sandbox = Sandbox()
+    sandbox: SandboxSection = SandboxSection()
 
     @model_validator(mode="after")
     def _is_not_the_local_user(self) -> Self:

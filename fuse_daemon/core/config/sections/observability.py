@@ -13,7 +13,7 @@ _FIXED_LABELS = ("operation", "outcome", "verdict", "layer", "event_kind", "sign
 _LONGEST_WAIT = 3600
 
 
-class Metrics(Section):
+class MetricsSection(Section):
     enabled: bool = False
     path: str = "/metrics"
     # Unset: the main port, or 127.0.0.1:9464 where there is none.
@@ -135,7 +135,7 @@ class Cardinality(Section):
 
 class Observability(Section):
     instance_id: str = ""
-    metrics: Metrics = Metrics()
+    metrics: MetricsSection = MetricsSection()
     traces: Traces = Traces()
     logging: Logging = Logging()
     cardinality: Cardinality = Cardinality()

@@ -10,15 +10,15 @@ from fuse_daemon.core.config.fields import (
 )
 
 
-class Network(Section):
+class NetworkSection(Section):
     allow: tuple[HostPattern, ...] = ()
     host_ports: tuple[Port, ...] = ()
     publish_ports: tuple[Port, ...] = ()
 
 
-class Sandbox(Section):
+class SandboxSection(Section):
     enabled: bool = True
     read_roots: tuple[AbsolutePath, ...] = ()
     pass_env: tuple[VariableName, ...] = ()
     hide: tuple[Glob, ...] = (".env", ".env.*")
-    network: Network = Network()
+    network: NetworkSection = NetworkSection()

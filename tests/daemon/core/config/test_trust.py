@@ -8,7 +8,7 @@ from fuse_daemon.core.config.document import ConfigError, parse
 from fuse_daemon.core.config.load import load_config
 from fuse_daemon.core.config.local_file import tighten
 from fuse_daemon.core.config.schema import Config
-from fuse_daemon.core.config.sections.sandbox import Sandbox
+from fuse_daemon.core.config.sections.sandbox import SandboxSection
 from fuse_daemon.core.config.validate import schema_keys
 from fuse_policy.types import Pattern
 
@@ -231,7 +231,7 @@ def test_a_remote_principal_gets_none_of_the_operators_grants(setup):
     gate = plain.gate_settings()
     assert (gate.write_roots, gate.private_hosts, gate.network_allow) == ((), (), ())
     assert (gate.mode, gate.allow_push, gate.deny[0].text) == ("auto", False, "bash:x")
-    assert plain.config.sandbox.model_dump() == Sandbox(hide=("*.pem",)).model_dump()
+    assert plain.config.sandbox.model_dump() == SandboxSection(hide=("*.pem",)).model_dump()
     assert plain.config.skill_paths == ()
     assert [s.name for s in plain.config.mcp_servers] == ["open", "delegated", "shared", "plain"]
     assert granted.config.sandbox.read_roots == ("/data",)

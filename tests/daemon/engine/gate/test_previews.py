@@ -7,7 +7,7 @@ from fuse_daemon.core.errors import BadRequest, NotFound, Unavailable
 from fuse_daemon.core.principal import LOCAL_USER
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.gate.approval import Approvals
-from fuse_daemon.engine.gate.approval_mode import Answers
+from fuse_daemon.engine.gate.approval_mode import ApprovalMode
 from fuse_daemon.engine.gate.asks import Answer, Asks
 from fuse_daemon.engine.gate.gate import LoopGate
 from fuse_daemon.engine.gate.recorder import Recorder
@@ -41,7 +41,7 @@ def edit(tmp_path):
             recorder = Recorder(log, lease, emit, Secrets(), LOCAL_USER, "local", place)
             approvals = Approvals(recorder, asks, True, None, None, ())
             config = settings(**{"mode": "smart"} | fields)
-            gate = LoopGate(config, recorder, approvals, None, Answers.WAIT, contained=True)
+            gate = LoopGate(config, recorder, approvals, None, ApprovalMode.WAIT, contained=True)
             args = {"path": path, "old_string": "a", "new_string": "b"}
             with anyio.fail_after(60):
                 ruling = await gate.decide("edit_file", args, CallContext("1"), preview=preview)

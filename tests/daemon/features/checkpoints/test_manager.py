@@ -9,24 +9,24 @@ import pytest
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.features.checkpoints import manager as module
-from fuse_daemon.features.checkpoints.manager import Keeper
+from fuse_daemon.features.checkpoints.manager import CheckpointManager
 from tests.support.git_project import GitProject
 
 
 class Project(GitProject):
     def __init__(self, root):
         super().__init__(root)
-        self.keeper = Keeper(Config(), self.top, self.home, self.home / ".fuse")
+        self.manager = CheckpointManager(Config(), self.top, self.home, self.home / ".fuse")
 
     def request(self, script, loop="loop"):
         async def run():
-            async with self.keeper.request(loop):
+            async with self.manager.request(loop):
                 self.user(script)
 
         anyio.run(run)
 
     def undo(self, apply=True, loop="loop"):
-        done = anyio.run(self.keeper.undo, loop, apply)
+        done = anyio.run(self.manager.undo, loop, apply)
         return {
             e["path"]: e.get("action") or e["reason"] for e in done["changes"] + done["skipped"]
         }
@@ -45,7 +45,7 @@ class Project(GitProject):
         git = [
             "git",
             "--git-dir",
-            self.keeper.store / "git",
+            self.manager.store / "git",
             "cat-file",
             "--batch-all-objects",
             "--batch",
@@ -177,7 +177,7 @@ def test_a_request_that_changes_nothing_does_not_hide_the_one_before(project):
 def test_a_request_cut_short_by_a_crash_can_be_undone(project):
     with pytest.raises(AssertionError):
         project.request("touch a; false")
-    assert anyio.run(project.keeper.undo, "loop", False)["unfinished"]
+    assert anyio.run(project.manager.undo, "loop", False)["unfinished"]
     assert project.undo() == {"a": "delete"}
 
 
@@ -186,16 +186,16 @@ def test_a_request_cut_short_stays_marked_after_a_later_one(project):
         project.request("touch a; false")
     project.user("touch mine")
     project.request("true")
-    assert anyio.run(project.keeper.undo, "loop", False)["unfinished"]
+    assert anyio.run(project.manager.undo, "loop", False)["unfinished"]
     project.request("touch b")
-    assert not anyio.run(project.keeper.undo, "loop", False)["unfinished"]
+    assert not anyio.run(project.manager.undo, "loop", False)["unfinished"]
 
 
 def test_the_diff_spans_the_loop_and_leaves_out_the_users_files(project):
     project.request("echo first >a")
     project.user("echo mine >m")
     project.request("echo second >b")
-    diff = anyio.run(project.keeper.diff, "loop")["diff"]
+    diff = anyio.run(project.manager.diff, "loop")["diff"]
     assert [line for line in diff.splitlines() if line[0] == "+"] == [
         "+++ b/a",
         "+first",
@@ -209,7 +209,9 @@ def test_a_huge_workspace_and_a_home_directory_are_refused(project):
     with pytest.raises(FuseError, match="over 1 GiB"):
         project.request("true")
     assert project.stored() == b""
-    project.keeper = Keeper(Config(), project.root, project.home, project.home / ".fuse")
+    project.manager = CheckpointManager(
+        Config(), project.root, project.home, project.home / ".fuse"
+    )
     with pytest.raises(FuseError, match="home directory"):
         project.request("true")
 
@@ -218,9 +220,9 @@ def test_old_requests_and_their_files_are_dropped(project):
     project.request("echo oldest >a", loop="old")
     project.request("echo middle >a", loop="old")
     project.request("echo newer >a")
-    record = project.keeper.store / "loops/loop.json"
+    record = project.manager.store / "loops/loop.json"
     record.write_text(json.dumps({"requests": json.loads(record.read_text())["requests"] * 100}))
-    state = project.keeper.store / "state.json"
+    state = project.manager.store / "state.json"
     state.write_text(json.dumps(json.loads(state.read_text()) | {"taken": 100}))
     project.request("echo newest >a")
     assert b"oldest" not in project.stored()
@@ -231,14 +233,14 @@ def test_old_requests_and_their_files_are_dropped(project):
 
 def test_a_store_goes_with_its_last_loop_or_after_a_month(project):
     project.request("touch a")
-    module.expire(project.keeper.fuse_home)
-    assert project.keeper.has("loop")
-    module.forget(project.keeper.fuse_home, "loop")
-    assert not project.keeper.store.exists()
+    module.expire(project.manager.fuse_home)
+    assert project.manager.has("loop")
+    module.forget(project.manager.fuse_home, "loop")
+    assert not project.manager.store.exists()
     project.request("touch b")
-    os.utime(project.keeper.store, (0, 0))
-    module.expire(project.keeper.fuse_home)
-    assert not project.keeper.store.exists()
+    os.utime(project.manager.store, (0, 0))
+    module.expire(project.manager.fuse_home)
+    assert not project.manager.store.exists()
 
 
 def test_a_request_that_makes_the_workspace_huge_can_still_be_undone(project):

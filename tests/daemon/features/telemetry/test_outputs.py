@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from fuse_daemon.core.errors import FuseError
-from fuse_daemon.features.telemetry.export_queue import Backlog
+from fuse_daemon.features.telemetry.export_queue import ExportQueue
 from tests.support.harness import wait_for
 from tests.support.telemetry import Receiver, log_lines, total
 from tests.support.telemetry_rig import open_rig
@@ -96,7 +96,7 @@ def test_spans_that_the_collector_rejects_are_counted(protocol):
 
 def test_a_backlog_loses_nothing_uncounted_and_keeps_the_order():
     sent = []
-    backlog = Backlog("logs", sent.extend, 64, 8, 0.001)
+    backlog = ExportQueue("logs", sent.extend, 64, 8, 0.001)
     for number in range(20_000):
         backlog.put(number)
     wait_for(lambda: len(sent) + backlog.dropped["queue_full"] == 20_000)
@@ -106,7 +106,7 @@ def test_a_backlog_loses_nothing_uncounted_and_keeps_the_order():
 
 def test_a_stuck_output_does_not_hold_up_the_shutdown_which_says_what_is_lost(caplog):
     release, taken = threading.Event(), []
-    backlog = Backlog("logs", lambda batch: taken.extend(batch) or release.wait(), 8, 1, 0)
+    backlog = ExportQueue("logs", lambda batch: taken.extend(batch) or release.wait(), 8, 1, 0)
     for number in range(3):
         backlog.put(number)
     wait_for(lambda: taken)

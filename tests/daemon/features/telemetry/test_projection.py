@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuse_daemon.features.telemetry.loop_trace import _HANDLERS
-from fuse_daemon.features.telemetry.steps import Context, parse_traceparent
+from fuse_daemon.features.telemetry.steps import SpanContext, parse_traceparent
 from tests.support.telemetry import TRACEPARENT, Receiver, log_lines, samples, total
 from tests.support.telemetry_rig import LOOP, open_rig
 
@@ -64,7 +64,7 @@ def test_of_sends_that_wait_together_the_first_begins_the_run_and_each_other_is_
     with Receiver() as receiver, open_rig(traces=receiver.settings()) as rig:
         for trace_ids in (1, 2), (3, 4):
             for trace_id in trace_ids:
-                rig.tap.received(LOOP, Context(trace_id, 1, True).traceparent())
+                rig.hooks.received(LOOP, SpanContext(trace_id, 1, True).traceparent())
             for _ in trace_ids:
                 rig.emit("user.input")
         rig.emit("loop.parked", status="done")
@@ -93,9 +93,9 @@ def test_a_child_that_fails_is_counted_once_and_its_parent_goes_on():
 def test_a_failed_write_ends_the_run_as_an_error_of_the_store(tmp_path):
     with Receiver() as receiver, open_rig(traces=receiver.settings()) as rig:
         rig.begin_tool()
-        with pytest.raises(OSError, match="full"), rig.tap.storing(LOOP, "append"):
+        with pytest.raises(OSError, match="full"), rig.hooks.storing(LOOP, "append"):
             raise OSError("full")
-        rig.tap.closed(LOOP)
+        rig.hooks.closed(LOOP)
         [run] = receiver.wait("loop.run")
         assert (run.failed, run.attributes["error_category"]) == (True, "store")
         assert len(receiver.spans("store.append", outcome="error")) == 1
@@ -144,8 +144,8 @@ def test_an_unsampled_trace_is_passed_on_but_not_exported():
     with Receiver() as receiver:
         with open_rig(traces=receiver.settings(sample_ratio=0)) as rig:
             rig.begin_tool()
-            assert rig.tap.headers(LOOP, "root", "c")["traceparent"].endswith("-00")
-            rig.tap.closed(LOOP)
+            assert rig.hooks.headers(LOOP, "root", "c")["traceparent"].endswith("-00")
+            rig.hooks.closed(LOOP)
             assert "trace_id" not in rig.page("application/openmetrics-text; version=1.0.0")
         assert receiver.spans() == []
 
@@ -153,7 +153,7 @@ def test_an_unsampled_trace_is_passed_on_but_not_exported():
 def test_without_traces_no_header_is_sent():
     with open_rig() as rig:
         rig.begin_tool()
-        assert rig.tap.headers(LOOP, "root", "c") == {}
+        assert rig.hooks.headers(LOOP, "root", "c") == {}
 
 
 MARK = "zqmark"
@@ -183,14 +183,14 @@ def test_no_order_of_events_leaks_a_payload_raises_or_leaves_a_gauge_up(tmp_path
     logging = {"enabled": True, "file": str(tmp_path / "log"), "level": "debug"}
     with Receiver() as receiver:
         with open_rig(traces=receiver.settings(), logging=logging) as rig:
-            rig.tap.closed(LOOP)
+            rig.hooks.closed(LOOP)
 
             @given(st.lists(EVENTS, max_size=25))
             def feed(events):
                 rig.open()
                 for kind, node, payload in events:
                     rig.emit(kind, node, **payload)
-                rig.tap.closed(LOOP)
+                rig.hooks.closed(LOOP)
 
             feed()
             page = rig.page()
@@ -205,7 +205,7 @@ def test_no_order_of_events_leaks_a_payload_raises_or_leaves_a_gauge_up(tmp_path
 
 @given(st.integers(1, 2**128 - 1), st.integers(1, 2**64 - 1), st.booleans())
 def test_a_traceparent_reads_back(trace_id, span_id, sampled):
-    context = Context(trace_id, span_id, sampled)
+    context = SpanContext(trace_id, span_id, sampled)
     assert parse_traceparent(context.traceparent()) == context
     assert parse_traceparent(f"01{context.traceparent()[2:]}-later") == context
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
-from fuse_daemon.features.web.extract import Unreadable, extract
+from fuse_daemon.features.web.extract import UnreadablePage, extract
 from fuse_daemon.features.web.words import cut_at_word
 from tests.support.web_site import article
 
@@ -104,7 +104,7 @@ def test_a_pdf_is_read_as_far_as_wanted(label):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_cannot_be_read_says_why(body, cause):
-    with pytest.raises(Unreadable, match=cause):
+    with pytest.raises(UnreadablePage, match=cause):
         read(body)
 
 

@@ -15,14 +15,14 @@ from fuse_daemon.core.errors import Unavailable
 from fuse_daemon.core.principal import Principal
 from fuse_daemon.features.mcp.faults import key_warnings
 from fuse_daemon.services.identity.keys import SigningKey, key_set, signing_key
-from fuse_daemon.services.identity.tokens import Minter, without_tokens
+from fuse_daemon.services.identity.tokens import TokenMinter, without_tokens
 
 KEY = "a-shared-key-of-more-than-32-bytes"
 
 
 def mint(identity, home, tenant):
     key = signing_key(identity, home, tenant)
-    return Minter(key, Principal(tenant, "alice"), "rentals", ["a", "b"], 90).mint()
+    return TokenMinter(key, Principal(tenant, "alice"), "rentals", ["a", "b"], 90).mint()
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_rs256_has_one_private_key_whose_public_part_is_published(tmp_path):
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.text(), st.text(), st.text(), st.text())
 def test_any_loops_token_is_found_in_any_text(subject, tenant, before, after):
-    minter = Minter(SigningKey("HS256", KEY.encode()), Principal(tenant, subject), "a", [], 1)
+    minter = TokenMinter(SigningKey("HS256", KEY.encode()), Principal(tenant, subject), "a", [], 1)
     _, claims, signature = (token := minter.mint()).split(".")
     scrubbed = without_tokens(before + token + after)
     assert claims not in scrubbed
