@@ -6,29 +6,16 @@ import re
 from fuse_client.daemon.wire import Json
 from fuse_client.display.style import Paint
 from fuse_proto.text import one_line, printable
-
-_MAIN_ARGUMENTS = {
-    "bash": ("command",),
-    "read_file": ("path",),
-    "write_file": ("path",),
-    "edit_file": ("path",),
-    "list_directory": ("path", "glob"),
-    "grep": ("pattern", "path"),
-    "web_search": ("query",),
-    "web_fetch": ("url",),
-    "skill": ("name",),
-    "spawn_agent": ("label",),
-    "ask_user": ("question",),
-}
+from fuse_proto.tools import TOOLS
 
 
 def summary(tool: str, args: object) -> str:
     """A call's main arguments, on one line."""
     if not isinstance(args, dict):
         return one_line(str(args or ""))
-    if tool not in _MAIN_ARGUMENTS:
+    if tool not in TOOLS:
         return one_line(json.dumps(args, ensure_ascii=False)) if args else ""
-    return one_line(" ".join(str(args[name]) for name in _MAIN_ARGUMENTS[tool] if args.get(name)))
+    return one_line(" ".join(str(args[name]) for name in TOOLS[tool].subject if args.get(name)))
 
 
 def text_lines(text: str) -> list[str]:

@@ -8,19 +8,11 @@ from fuse_client.shell.scrollback import Scrollback
 from fuse_client.shell.state import LoopView
 from fuse_client.shell.wrapping import wrap
 from fuse_proto.text import one_line, printable
+from fuse_proto.tools import traits_of
 
 _FOLDED_ROWS = 5
 _FOLDED_DIFF_ROWS = 40
 _FOLDED_INPUT_ROWS = 12
-_COUNTED = (
-    "read_file",
-    "list_directory",
-    "grep",
-    "web_search",
-    "web_fetch",
-    "skill",
-    "spawn_agent",
-)
 
 
 class Transcript:
@@ -143,7 +135,7 @@ class Transcript:
             rows = rows if whole else self._fold(rows, _FOLDED_DIFF_ROWS)
         elif whole:
             rows = self._output(lines)
-        elif name in _COUNTED and not failed:
+        elif traits_of(name).concurrent and not failed:
             self._folded = self._output(lines)
             head, rows = head + paint(f" · {count(len(lines), 'line')}", "dim"), []
         else:

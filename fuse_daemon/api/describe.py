@@ -56,7 +56,7 @@ async def describe_loop(service: Service, record: LoopRecord, loop_request: Loop
         "grants": sorted(state.grants),
         "asks": [ask.to_json() for ask in state.asks.values()],
         "agents": [
-            {"node_id": child, "parent_id": start.node_id, "label": start.payload["label"]}
-            for child, start in state.agents.items()
+            {"node_id": child, "parent_id": start.node_id, "label": label}
+            for child, (start, label) in state.agents.items()
         ],
     }

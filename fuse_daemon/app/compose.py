@@ -1,7 +1,7 @@
 """The composition root. Every binding builds its loops here, so none can skip a protection."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -34,7 +34,7 @@ from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
 from fuse_daemon.engine.tool import Tool
 from fuse_daemon.features.checkpoints import manager as checkpoints
 from fuse_daemon.features.checkpoints.extension import Checkpoints
-from fuse_daemon.features.mcp.extension import attach
+from fuse_daemon.features.mcp.extension import McpServers
 from fuse_daemon.features.research.citations import Citations
 from fuse_daemon.features.skills.extension import Skills
 from fuse_daemon.features.web.extension import Web
@@ -136,11 +136,10 @@ class PreparedLoop(Struct, frozen=True):
             tasks=tasks,
         )
         agents: dict[str, Agent] = {}
-        extensions: list[LoopExtension] = [scratch, *_equip(context)]
+        extensions: list[LoopExtension] = [scratch, *_features(context, not self._serves_tools)]
         if not self._serves_tools:
             limits = config.agents
             extensions += [
-                attach(context),
                 Subagents(agents, self.open_model, limits.max_spawns, limits.max_concurrent),
                 AskUser(gate.approvals.asks, journal.emit, lambda: gate.answers in _ATTENDED),
             ]
@@ -225,8 +224,12 @@ class PreparedLoop(Struct, frozen=True):
         return str(user_file)
 
 
-def _equip(context: LoopContext) -> list[LoopExtension]:
-    skills = Skills(context)
-    workspace = Workspace(context, extra_read_roots=skills.read_roots)
-    skills.read_repository_with(workspace)
-    return [workspace, Checkpoints(context), skills, Web(context), Citations()]
+def _features(context: LoopContext, has_model: bool) -> Iterator[LoopExtension]:
+    """One line for each feature. Their hooks run in this order, and they close in reverse."""
+    yield (workspace := Workspace(context))
+    yield Checkpoints(context)
+    yield Skills(context, workspace)
+    yield Web(context)
+    yield Citations()
+    if has_model:
+        yield McpServers(context)

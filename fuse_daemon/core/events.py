@@ -1,13 +1,16 @@
-"""A loop's append-only event log is its only truth. docs/events.md lists the kinds."""
+"""A loop's append-only event log is its only truth. `payloads` defines the kinds of event."""
 
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
+
+from fuse_daemon.core.payloads import LoopFinished, LoopParked, Payload, decode
 
 Json = dict[str, Any]
 # The kinds of event that end a request.
-ENDS = ("loop.parked", "loop.finished")
+ENDS = (LoopParked.kind, LoopFinished.kind)
 
 
 class Node(Struct, frozen=True):
@@ -30,8 +33,16 @@ class Draft(Struct, frozen=True):
     node: Node = ROOT
     turn: int = 0
 
+    @classmethod
+    def of(cls, data: Payload, node: Node = ROOT, turn: int = 0) -> "Draft":
+        return cls(data.kind, to_builtins(data), node, turn)
 
-class Event(Struct, frozen=True):
+    @property
+    def data(self) -> Payload:
+        return decode(self.kind, self.payload)
+
+
+class Event(Struct, frozen=True, dict=True):
     seq: int
     ts: float
     node_id: str
@@ -39,7 +50,16 @@ class Event(Struct, frozen=True):
     depth: int
     turn: int
     kind: str
+    # As stored and sent, with any field that a later release added. Code reads `data`.
     payload: Json
+
+    @cached_property
+    def data(self) -> Payload:
+        return decode(self.kind, self.payload)
+
+    @property
+    def node(self) -> Node:
+        return Node(self.node_id, self.parent_id, self.depth)
 
     def to_json(self) -> Json:
         return {

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pydantic import BaseModel, Field
 
 from fuse_daemon.core.events import Draft, Emit, Node
+from fuse_daemon.core.payloads import QuestionAnswered, QuestionAsked, QuestionOption
 from fuse_daemon.engine.extension import LoopExtension
 from fuse_daemon.engine.gate.asks import Asks, new_ask_id
 from fuse_daemon.engine.tool import BuiltinTool, CallContext, Tool, ToolResult
@@ -43,13 +44,15 @@ class AskUser(BuiltinTool[Question], LoopExtension):
                 "Nobody is there to answer. Choose the safest option, and say so.", "error"
             )
         with self._asks.open(new_ask_id(), options=()) as ask:
-            question = args.model_dump(by_alias=True) | {"ask_id": ask.id, "label": call.node.label}
-            await self._emit(Draft("question.ask", question, call.node, call.turn))
+            options = [QuestionOption(option.label, option.description) for option in args.options]
+            question = QuestionAsked(
+                ask.id, args.question, args.header, options, args.multi_select, call.node.label
+            )
+            await self._emit(Draft.of(question, call.node, call.turn))
             while not (answer := await ask.next_answer()):
                 pass
         choices = [text for text in (*answer.choices, answer.advice) if text]
-        answered = {"ask_id": ask.id, "choices": choices}
-        await self._emit(Draft("question.answer", answered, call.node, call.turn))
+        await self._emit(Draft.of(QuestionAnswered(ask.id, choices), call.node, call.turn))
         if not choices:
             return ToolResult("The user did not choose.", "error")
         return ToolResult(f"The user answered: {'; '.join(choices)}")

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.events import Draft, Emit
+from fuse_daemon.core.payloads import Notice
 from fuse_daemon.core.principal import Principal
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.tool import Review
@@ -33,4 +34,4 @@ class LoopContext(Struct, frozen=True):
 
     async def notice(self, text: str) -> None:
         """Tells the user, and not the model."""
-        await self.emit(Draft("notice", {"text": text}))
+        await self.emit(Draft.of(Notice(text)))

@@ -3,14 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
 
 from msgspec import Struct, field
 from pydantic import BaseModel, ValidationError
 
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import ROOT, Json, Node
+from fuse_daemon.core.payloads import ToolCalled, ToolReturned
 from fuse_daemon.services.models.base import ToolSpec
+from fuse_proto.tools import TOOLS, Traits, traits_of
 
 Outcome = Literal["success", "error", "timeout", "cancelled"]
 
@@ -19,11 +21,20 @@ class BadArguments(FuseError):
     pass
 
 
+class Details(TypedDict, total=False):
+    """What the user sees of a result, and the model does not."""
+
+    diff: str
+    exit_code: int | None
+    sources: list[dict[str, str]]
+    failure: str
+    http_status: int
+
+
 class ToolResult(Struct, frozen=True):
     text: str
     outcome: Outcome = "success"
-    # Joins the `tool.result` event, and is not sent to the model: a diff, sources, an exit code.
-    details: Json = field(default_factory=dict)
+    details: Details = field(default_factory=Details)
     # As `data:` URLs.
     images: tuple[str, ...] = ()
 
@@ -31,10 +42,18 @@ class ToolResult(Struct, frozen=True):
     def is_error(self) -> bool:
         return self.outcome != "success"
 
-    def to_json(self) -> Json:
-        images = {"images": self.images} if self.images else {}
-        core = {"result": self.text, "is_error": self.is_error, "outcome": self.outcome}
-        return self.details | images | core
+    def answering(self, call: ToolCalled) -> ToolReturned:
+        return ToolReturned(
+            id=call.id,
+            name=call.name,
+            result=self.text,
+            is_error=self.is_error,
+            outcome=self.outcome,
+            by=call.by,
+            command=call.command,
+            images=self.images,
+            **self.details,
+        )
 
 
 class CallContext(Struct, frozen=True):
@@ -57,11 +76,10 @@ class Objection(Struct, frozen=True):
 
 class Tool(ABC):
     spec: ToolSpec
-    # Neighbouring calls in one reply run at the same time if all of them set this.
-    concurrent = False
-    # Offered to a small model too.
-    essential = False
-    changes_workspace = False
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.spec.name)
 
     def offered_to(self, node: Node) -> bool:
         """Whether the next model call lists this tool."""
@@ -94,6 +112,7 @@ class BuiltinTool(Tool, Generic[Args]):
     arguments: type[Args]
 
     def __init__(self) -> None:
+        assert self.name in TOOLS, f"{self.name} needs its row in fuse_proto.tools"
         self.spec = ToolSpec(self.name, self.description, _schema(self.arguments))
 
     def check(self, args: Json) -> Json:

@@ -10,24 +10,22 @@ from fuse_policy.findings import Finding, Level, Unreadable, quote
 from fuse_policy.patterns import exact_pattern, match
 from fuse_policy.ruling import Subject
 from fuse_policy.types import Call, Layer, Place, Settings
+from fuse_proto.tools import Traits, traits_of
 
-_READS_FILES = ("read_file", "list_directory", "grep")
-_EDITS = ("write_file", "edit_file")
-# With the argument that a pattern's glob is matched against.
-_HARMLESS = {"web_search": "query", "skill": "name", "spawn_agent": "label", "ask_user": "question"}
 _READ_ONLY = Finding(Level.READ, "read-only-tool", "The tool only reads.", layer=Layer.SAFELIST)
 
 
 def subject(call: Call, settings: Settings, place: Place) -> Subject:
-    if call.tool in (*_READS_FILES, *_EDITS):
+    traits = traits_of(call.tool)
+    if traits.path:
         try:
-            return _file_tool(call, settings, place)
+            return _file_tool(call, traits, settings, place)
         except Unreadable as refusal:
             unreadable = Finding(Level.FORCED, "bad-path", str(refusal), layer=Layer.PARSE)
             return Subject(call.tool, call.tool, [unreadable], None)
     arguments = json.dumps(call.args, sort_keys=True, default=repr)
-    if call.tool in _HARMLESS:
-        key = str(call.args.get(_HARMLESS[call.tool], ""))
+    if traits.harmless:
+        key = str(call.args.get(traits.subject[0], ""))
         return Subject(call.tool, f"{call.tool} {key}", [_READ_ONLY], arguments, [key])
     unknown = Finding(Level.GRAY, "unknown-tool", f"It is not known what {quote(call.tool)} does.")
     server_tool = call.tool.partition(":")[2]
@@ -41,27 +39,27 @@ def subject(call: Call, settings: Settings, place: Place) -> Subject:
     )
 
 
-def _file_tool(call: Call, settings: Settings, place: Place) -> Subject:
-    given = call.args.get("path") or ("" if call.tool in (*_EDITS, "read_file") else ".")
+def _file_tool(call: Call, traits: Traits, settings: Settings, place: Place) -> Subject:
+    given = call.args.get(traits.path) or ("." if traits.reads in ("names", "tree") else "")
     if not given or not is_path(given):
-        raise Unreadable("Its `path` is missing, or is not a valid path.")
+        raise Unreadable(f"Its `{traits.path}` is missing, or is not a valid path.")
     files = Files(settings, place)
     path = files.absolute(given)
-    real = files.resolve(path) if call.tool in _EDITS else files.resolve_for_reading(path)
+    real = files.resolve(path) if traits.edits else files.resolve_for_reading(path)
     shown = files.shown(real)
     findings = [_READ_ONLY]
-    if call.tool in _EDITS:
+    if traits.edits:
         finding = replace(files.write(path), layer=Layer.EDIT_SCOPE)
         # As with a redirect, no allow pattern reaches out of the write roots.
         findings = [
             replace(finding, level=Level.GUARDED) if finding.level is Level.ASK else finding
         ]
-    elif call.tool == "list_directory":
+    elif traits.reads == "names":
         findings += filter(None, [files.listing(path)])
     else:
-        findings += filter(None, [files.read(path, tree=call.tool == "grep")])
+        findings += filter(None, [files.read(path, tree=traits.reads == "tree")])
         glob = call.args.get("glob")
-        if call.tool == "grep" and glob and is_path(glob):
+        if traits.reads == "tree" and glob and is_path(glob):
             findings += filter(None, [files.read(os.path.join(real, glob))])
     return Subject(
         call.tool,

@@ -6,6 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from fuse_proto.tools import TOOLS
+
 
 class Mode(StrEnum):
     OFF = "off"
@@ -50,10 +52,7 @@ class Concern(StrEnum):
 
 
 BUILT_IN = "built-in"
-BUILT_IN_TOOLS = (
-    *("bash", "read_file", "write_file", "edit_file", "list_directory", "grep"),
-    *("web_search", "web_fetch", "skill", "spawn_agent", "ask_user"),
-)
+BUILT_IN_TOOLS = tuple(TOOLS)
 # Not a model's tool: a sandboxed command's connection, with the arguments `host` and `port`.
 NETWORK = "network"
 

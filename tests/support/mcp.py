@@ -17,7 +17,7 @@ from fuse_daemon.core.principal import LOCAL_USER
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import CallContext
-from fuse_daemon.features.mcp.extension import attach
+from fuse_daemon.features.mcp.extension import McpServers
 from tests.support.harness import PATIENCE, wait_for
 
 SCRIPT = str(Path(__file__).resolve().with_name("mcp_stdio_server.py"))
@@ -121,7 +121,7 @@ async def attached(root, *servers, principal=LOCAL_USER, environment=None, **set
         notices.append(draft.payload["text"])
 
     async with anyio.create_task_group() as tasks:
-        part = attach(
+        part = McpServers(
             LoopContext(
                 loop_id="loop",
                 principal=principal,

@@ -4,10 +4,10 @@ from contextlib import contextmanager
 from itertools import count
 
 from fuse_daemon.core.config.schema import Config
-from fuse_daemon.core.events import Event
 from fuse_daemon.core.principal import Principal
 from fuse_daemon.features.telemetry.projector import Projector
 from fuse_daemon.features.telemetry.signals import open_signals
+from tests.support.events import event
 
 LOOP = "00000000000000aa"
 
@@ -21,10 +21,9 @@ class Rig:
         self.hooks.opened(LOOP, Principal("acme", "alice"), False)
 
     def emit(self, kind, node="root", /, **payload):
-        depth = int(node != "root")
         with self.hooks.storing(LOOP, "append"):
-            event = Event(next(self._seq), 0.0, node, "root" * depth, depth, 1, kind, payload)
-        self.hooks.event(LOOP, event)
+            made = event(kind, node, next(self._seq), **payload)
+        self.hooks.event(LOOP, made)
 
     def ask_model(self, node="root"):
         self.emit("turn.start", node, turn=1)

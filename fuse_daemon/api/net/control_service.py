@@ -10,6 +10,7 @@ from fuse_daemon.api.net.loop_service import own_loop
 from fuse_daemon.api.service import Service
 from fuse_daemon.core.errors import BadRequest, Forbidden, FuseError, NotFound
 from fuse_daemon.core.events import Json
+from fuse_daemon.core.payloads import ApprovalRequest
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode
 from fuse_daemon.services.audit.base import AuditQuery
 from fuse_daemon.services.identity.callers import principal_of
@@ -40,15 +41,14 @@ class ControlService:
         self, request: pb.AnswerApprovalRequest, _: Context
     ) -> pb.AnswerApprovalResponse:
         record = await own_loop(self._service, request.loop_id)
-        ask = (await self._loops.state(record)).asks.get(request.ask_id)
-        if ask is None or ask.kind != "permission.decision":
+        event = (await self._loops.state(record)).asks.get(request.ask_id)
+        ask = event and event.data
+        if not isinstance(ask, ApprovalRequest):
             raise NotFound("Nothing waits under that ask_id: it was answered or withdrawn.")
         # The dev token can see asks that were put to the user's terminal.
-        if record.options["answers"] != ApprovalMode.OWNER or ask.payload["args"].get(
-            "unsandboxed"
-        ):
+        if record.options["answers"] != ApprovalMode.OWNER or ask.args.get("unsandboxed"):
             raise Forbidden("Only the local user, at a terminal, can answer this.")
-        options = [option for option in ask.payload["options"] if option != "always"]
+        options = [option for option in ask.options if option != "always"]
         if request.answer not in options:
             raise BadRequest(f"The answer must be one of: {', '.join(options)}.")
         await self._loops.answer(record, request.ask_id, request.answer, request.advice)

@@ -7,13 +7,14 @@ from datetime import datetime
 from protobuf.wkt import Timestamp
 
 from fuse_daemon.core.events import ENDS, Event, Json
+from fuse_daemon.core.payloads import ModelRetry, RequestFailed, SpawnDone
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode
 from fuse_daemon.engine.hosting.loops import shown_status
 from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto.gen.fuse.loop.v1 import loop_pb as pb
 
 # The fields in which fuse explains a failure, where it may name the operator's gateway or files.
-_EXPLANATIONS = {"error": "err", "model.retry": "reason", "spawn.done": "err"}
+_EXPLANATIONS = {RequestFailed.kind: "err", ModelRetry.kind: "reason", SpawnDone.kind: "err"}
 _LOCATION = re.compile(r"\bhttps?://[^\s`'\"]*[^\s`'\".,:;)]|(?<![\w/])~?/[\w.-]+/[\w./-]*\w")
 
 

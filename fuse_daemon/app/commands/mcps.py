@@ -170,7 +170,7 @@ def _entries(owner: Owner, name: str | None) -> Sequence[McpServer]:
     raise NotFound(one_line(f"There is no MCP server `{name}`. `fuse mcps list` names them."))
 
 
-def _inspect(entries: Sequence[McpServerConnection], owner: Owner) -> "list[Server]":
+def _inspect(entries: Sequence[McpServer], owner: Owner) -> "list[ServerConnection]":
     if not entries:
         return []
     from fuse_daemon.features.mcp.inspection import inspect

@@ -15,6 +15,7 @@ from fuse_daemon.app.service import open_service
 from fuse_daemon.core.config.fields import parse_duration
 from fuse_daemon.core.config.load import load_config
 from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.payloads import Notice
 from fuse_daemon.core.principal import LOCAL_USER
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
@@ -95,7 +96,7 @@ async def _probe(
                 async for events in batches:
                     for event in events:
                         digest.observe(event)
-                        if event.kind == "notice":
-                            tell(one_line(event.payload["text"]))
+                        if isinstance(event.data, Notice):
+                            tell(one_line(event.data.text))
                 tasks.cancel_scope.cancel()
     return stopped

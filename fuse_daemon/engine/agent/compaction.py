@@ -6,7 +6,7 @@ call and its result, and the summary is made in pieces that fit, so it cannot ov
 
 from collections.abc import Mapping, Sequence
 
-from fuse_daemon.core.events import Json
+from fuse_daemon.core.payloads import ContextSummarized
 from fuse_daemon.engine.agent.history import History, as_text, clip, estimate_tokens, message_tokens
 from fuse_daemon.engine.agent.prompt import prompt
 from fuse_daemon.services.models.base import (
@@ -25,8 +25,8 @@ _MAX_SUMMARY_TOKENS = 4096
 
 async def compact(
     history: History, model: Model, room: int, keep: int, headers: Mapping[str, str]
-) -> Json | None:
-    """The payload of `context.summarize`, or None if nothing can go.
+) -> ContextSummarized | None:
+    """Returns None if nothing can go.
 
     `room` is the tokens that the conversation may fill, and `keep` those of its end to leave alone.
     """
@@ -46,15 +46,15 @@ async def compact(
     pins = _pins(history.skills, requests, room)
     text = "\n\n".join([f"Summary of our conversation so far:\n{summary}", *pins])
     kept_turns = sum(isinstance(message, AssistantMessage) for message in tail)
-    return {
-        "turn_start": history.first_turn,
-        "turn_end": history.turn - kept_turns,
-        "tokens_before": history.estimated_tokens,
-        "tokens_after": estimate_tokens(text) + sum(map(message_tokens, tail)),
-        "tokens_spent": spent,
-        "summary": text,
-        "kept": len(tail),
-    }
+    return ContextSummarized(
+        turn_start=history.first_turn,
+        turn_end=history.turn - kept_turns,
+        tokens_before=history.estimated_tokens,
+        tokens_after=estimate_tokens(text) + sum(map(message_tokens, tail)),
+        tokens_spent=spent,
+        summary=text,
+        kept=len(tail),
+    )
 
 
 def _cut_point(messages: Sequence[Message], keep: int) -> int:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from fuse_daemon.core.errors import explain
 from fuse_daemon.core.events import Draft, Emit, Json, Node
+from fuse_daemon.core.payloads import ToolCalled
 from fuse_daemon.engine.tool import BadArguments, CallContext, Objection, Ruling, Tool, ToolResult
 from fuse_daemon.services.models.base import ToolCall
 
@@ -63,7 +64,7 @@ class Dispatcher(Struct, frozen=True):
         """In the model's order, as a later call may depend on an earlier one's effect."""
 
         def concurrent(call: ToolCall) -> bool:
-            return call.name in tools and tools[call.name].concurrent
+            return call.name in tools and tools[call.name].traits.concurrent
 
         for together, group in groupby(calls, concurrent):
             batch = list(group)
@@ -85,13 +86,13 @@ class Dispatcher(Struct, frozen=True):
         before: Sequence[Draft] = (),
         after: Sequence[Draft] = (),
     ) -> ToolResult:
-        names: Json = {"id": call.id, "name": call.name}
+        called = ToolCalled(call.id, call.name, call.args)
         if typed_by_user:
-            names |= {"by": "user", "command": call.args["command"]}
-        await self.emit(*before, Draft("tool.call", names | {"args": call.args}, node, turn))
+            called = replace(called, by="user", command=call.args["command"])
+        await self.emit(*before, Draft.of(called, node, turn))
         context = CallContext(call.id, node, turn, self.headers(node.id, call.id))
         result = await self._attempt(call, tools, context, typed_by_user)
-        await self.emit(Draft("tool.result", names | result.to_json(), node, turn), *after)
+        await self.emit(Draft.of(result.answering(called), node, turn), *after)
         return result
 
     async def _attempt(
@@ -123,7 +124,7 @@ class Dispatcher(Struct, frozen=True):
         result = ToolResult("", "cancelled")
         started = time.monotonic()
         try:
-            if tool.changes_workspace and not ruling.only_reads:
+            if tool.traits.changes_workspace and not ruling.only_reads:
                 await self.before_change()
             result = await tool.run(args, replace(context, human_approved=ruling.by_human))
         except Exception as error:

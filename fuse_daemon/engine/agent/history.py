@@ -5,10 +5,20 @@ Invariant: `messages` never holds a reply without all of its results.
 
 import json
 
-from fuse_daemon.core.events import Event, Json
+from fuse_daemon.core.events import Event
+from fuse_daemon.core.payloads import (
+    ContextSummarized,
+    ModelCallEnd,
+    RequestedCall,
+    ToolReturned,
+    TurnStart,
+    UserInput,
+    WorkspaceUndo,
+)
 from fuse_daemon.services.models.base import (
     AssistantMessage,
     Message,
+    Reply,
     ToolCall,
     ToolMessage,
     UserMessage,
@@ -50,18 +60,22 @@ def message_tokens(message: Message) -> int:
     return estimate_tokens(as_text(message)) + images * _IMAGE_TOKENS
 
 
-def reply_payload(message: AssistantMessage) -> Json:
-    """The part of `model.call.end` from which `History` rebuilds the message."""
-    calls = [
-        {"id": call.id, "name": call.name, "args": call.args} | _state(call.provider_state)
-        for call in message.tool_calls
-    ]
-    payload = {"content": message.content, "tool_calls": calls, "model_id": message.model_id}
-    return payload | _state(message.provider_state)
-
-
-def _state(provider_state: Json) -> Json:
-    return {"provider_state": provider_state} if provider_state else {}
+def reply_event(reply: Reply, alias: str) -> ModelCallEnd:
+    """`History` rebuilds the model's message from this."""
+    message = reply.message
+    return ModelCallEnd(
+        content=message.content,
+        tool_calls=[
+            RequestedCall(c.id, c.name, c.args, c.provider_state) for c in message.tool_calls
+        ],
+        model=alias,
+        model_id=message.model_id,
+        input_tokens=reply.input_tokens,
+        output_tokens=reply.output_tokens,
+        attempts=reply.attempts,
+        provider_state=message.provider_state,
+        cost_usd=reply.cost_usd,
+    )
 
 
 class History:
@@ -80,63 +94,59 @@ class History:
         self._results: dict[str, ToolMessage] = {}
 
     def apply(self, event: Event) -> None:
-        payload = event.payload
-        match event.kind:
-            case "turn.start":
+        match data := event.data:
+            case TurnStart():
                 self.turn = event.turn
-            case "user.input":
-                self._add_input(payload)
-            case "model.call.end":
-                self._add_reply(payload)
-            case "tool.result" if payload.get("by") == "user":
-                output = clip(payload["result"], self.context_window // 4)
-                self._append(UserMessage(f"I ran `{payload['command']}` and got:\n{output}"))
-            case "tool.result":
-                self._add_result(payload)
-            case "workspace.undo":
-                paths = ", ".join(payload["paths"])
+            case UserInput():
+                self._add_input(data)
+            case ModelCallEnd():
+                self._add_reply(data)
+            case ToolReturned(by="user"):
+                output = clip(data.result, self.context_window // 4)
+                self._append(UserMessage(f"I ran `{data.command}` and got:\n{output}"))
+            case ToolReturned():
+                self._add_result(data)
+            case WorkspaceUndo():
+                paths = ", ".join(data.paths)
                 self._append(UserMessage(f"I undid the latest changes, to files such as: {paths}"))
-            case "context.summarize":
-                tail = self.messages[len(self.messages) - payload["kept"] :]
+            case ContextSummarized():
+                tail = self.messages[len(self.messages) - data.kept :]
                 self.messages, self.estimated_tokens, self.uncounted_tokens = [], 0, 0
-                self._append(UserMessage(payload["summary"]), *tail)
-                self.first_turn = payload["turn_end"] + 1
+                self._append(UserMessage(data.summary), *tail)
+                self.first_turn = data.turn_end + 1
 
     def _append(self, *messages: Message) -> None:
         self.messages += messages
         self.estimated_tokens += sum(map(message_tokens, messages))
 
-    def _add_input(self, payload: Json) -> None:
-        self._append(UserMessage(payload["content"]))
-        if typed := payload.get("typed"):
-            self.skills[typed.split()[0]] = payload["content"]
-        if payload.get("by") != "fuse":
-            self.requests.append(typed or payload["content"])
+    def _add_input(self, data: UserInput) -> None:
+        self._append(UserMessage(data.content))
+        if typed := data.typed:
+            self.skills[typed.split()[0]] = data.content
+        if data.by != "fuse":
+            self.requests.append(typed or data.content)
 
-    def _add_reply(self, payload: Json) -> None:
-        if payload["input_tokens"]:
-            self.uncounted_tokens = payload["input_tokens"] - self.estimated_tokens
+    def _add_reply(self, data: ModelCallEnd) -> None:
+        if data.input_tokens:
+            self.uncounted_tokens = data.input_tokens - self.estimated_tokens
         calls = tuple(
-            ToolCall(c["id"], c["name"], c["args"], provider_state=c.get("provider_state", {}))
-            for c in payload["tool_calls"]
+            ToolCall(c.id, c.name, c.args, provider_state=c.provider_state) for c in data.tool_calls
         )
-        state = payload.get("provider_state", {})
-        reply = AssistantMessage(payload["content"], calls, payload["model_id"], state)
+        reply = AssistantMessage(data.content, calls, data.model_id, data.provider_state)
         if calls:
             self._reply, self._results = reply, {}
         elif reply.content:
             # Providers refuse an empty message.
             self._append(reply)
 
-    def _add_result(self, payload: Json) -> None:
+    def _add_result(self, data: ToolReturned) -> None:
         if self._reply is None:
             return
-        text = clip(payload["result"], self.context_window // 4)
-        images = tuple(payload.get("images", ()))
-        self._results[payload["id"]] = ToolMessage(payload["id"], payload["name"], text, images)
+        text = clip(data.result, self.context_window // 4)
+        self._results[data.id] = ToolMessage(data.id, data.name, text, data.images)
         calls = self._reply.tool_calls
         for call in calls:
-            if call.id == payload["id"] and call.name == "skill" and not payload["is_error"]:
+            if call.id == data.id and call.name == "skill" and not data.is_error:
                 self.skills[str(call.args.get("name"))] = text
         if all(call.id in self._results for call in calls):
             self._append(self._reply, *(self._results[call.id] for call in calls))

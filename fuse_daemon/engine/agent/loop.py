@@ -9,11 +9,19 @@ import anyio
 from msgspec import Struct
 
 from fuse_daemon.core.errors import LimitReached, first_leaf
-from fuse_daemon.core.events import Draft, Json, Node
+from fuse_daemon.core.events import Draft, Node
+from fuse_daemon.core.payloads import (
+    ModelCallStart,
+    Notice,
+    Payload,
+    RepetitionDetected,
+    TurnEnd,
+    TurnStart,
+)
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.agent.compaction import compact
 from fuse_daemon.engine.agent.dispatch import Dispatcher
-from fuse_daemon.engine.agent.history import History, estimate_tokens, reply_payload
+from fuse_daemon.engine.agent.history import History, estimate_tokens, reply_event
 from fuse_daemon.engine.agent.prompt import system_prompt
 from fuse_daemon.engine.agent.streaming import DeltaPublisher
 from fuse_daemon.engine.tool import Tool
@@ -75,7 +83,7 @@ class Agent(Struct):
                 if recent.count(recent[-1]) == _REPEATS:
                     await dispatcher.emit(*unlogged)
                     await self._trip(calls)
-            end = Draft("turn.end", {"turn": turn}, self.node, turn)
+            end = Draft.of(TurnEnd(turn), self.node, turn)
             await dispatcher.run_between(unlogged, calls, self.tools(), end)
             if await self.take_input():
                 recent = []
@@ -83,15 +91,15 @@ class Agent(Struct):
                 break
         if reply.truncated:
             text = "The answer was cut short by the output limit. Raise max_tokens to get it whole."
-            await self._emit("notice", {"text": text})
+            await self._emit(Notice(text))
         return reply.message.content
 
     async def compact(self, room: int | None = None, keep: int = 0) -> bool:
         headers = self.services.dispatcher.headers(self.node.id, "")
-        payload = await compact(self.history, self.model, room or self._room(), keep, headers)
-        if payload:
-            await self._emit("context.summarize", payload)
-        return payload is not None
+        summary = await compact(self.history, self.model, room or self._room(), keep, headers)
+        if summary:
+            await self._emit(summary)
+        return summary is not None
 
     def _check_limits(self, turns: int) -> None:
         if self.max_turns and turns >= self.max_turns:
@@ -108,7 +116,7 @@ class Agent(Struct):
 
     async def _trip(self, calls: Sequence[ToolCall]) -> None:
         reason = f"the model made the same {calls[0].name} call {_REPEATS} times in a row"
-        await self._emit("loop.detector.trip", {"turn": self.history.turn, "reason": reason})
+        await self._emit(RepetitionDetected(self.history.turn, reason))
         raise LimitReached(f"Stopped: {reason}. Rephrase the task, or try a stronger model.")
 
     async def _step(self) -> tuple[Reply, list[Draft]]:
@@ -119,7 +127,7 @@ class Agent(Struct):
             await self.compact(room, keep=room // 5)
         turn = self.history.turn + 1
         try:
-            return await self._query(turn, Draft("turn.start", {"turn": turn}, self.node, turn))
+            return await self._query(turn, Draft.of(TurnStart(turn), self.node, turn))
         except ContextOverflow:
             held = self.history.estimated_tokens
             await self.compact(min(room, max(held, 4096)), keep=held // 5)
@@ -128,8 +136,8 @@ class Agent(Struct):
     async def _query(self, turn: int, *opening: Draft) -> tuple[Reply, list[Draft]]:
         dispatcher, model = self.services.dispatcher, self.model
         info, messages = model.info, list(self.history.messages)
-        start = {"model": info.alias, "msg_count": len(messages)}
-        await dispatcher.emit(*opening, Draft("model.call.start", start, self.node, turn))
+        start = ModelCallStart(info.alias, len(messages))
+        await dispatcher.emit(*opening, Draft.of(start, self.node, turn))
         left = info.context_window - self._overhead_tokens() - self.history.estimated_tokens
         request = Request(
             self._system(),
@@ -147,15 +155,8 @@ class Agent(Struct):
                 tasks.cancel_scope.cancel()
         except ExceptionGroup as group:
             raise first_leaf(group) from None
-        payload = reply_payload(reply.message) | {
-            "model": info.alias,
-            "input_tokens": reply.input_tokens,
-            "output_tokens": reply.output_tokens,
-            "attempts": reply.attempts,
-        }
-        if reply.cost_usd is not None:
-            payload["cost_usd"] = reply.cost_usd
-        return reply, [*streamer.rest(), Draft("model.call.end", payload, self.node, turn)]
+        end = Draft.of(reply_event(reply, info.alias), self.node, turn)
+        return reply, [*streamer.rest(), end]
 
     def _system(self) -> str:
         return self.services.secrets.redact(system_prompt(self.model.info, self.instructions))
@@ -165,7 +166,7 @@ class Agent(Struct):
             tool.spec
             for name, tool in self.tools().items()
             if tool.offered_to(self.node)
-            and (tool.essential or not self.model.info.minimal)
+            and (tool.traits.essential or not self.model.info.minimal)
             and not self.services.disabled(name)
         ]
 
@@ -182,8 +183,8 @@ class Agent(Struct):
         output = min(self.model.info.max_tokens, window // 5)
         return max(window - output - self._overhead_tokens(), window // 8)
 
-    async def _emit(self, kind: str, payload: Json) -> None:
-        await self.services.dispatcher.emit(Draft(kind, payload, self.node, self.history.turn))
+    async def _emit(self, data: Payload) -> None:
+        await self.services.dispatcher.emit(Draft.of(data, self.node, self.history.turn))
 
 
 def _signature(calls: Sequence[ToolCall]) -> str:

@@ -3,6 +3,7 @@
 import anyio
 
 from fuse_daemon.core.events import Draft, Emit, Node
+from fuse_daemon.core.payloads import ModelDelta, ModelRetry, Notice
 from fuse_daemon.core.secrets import Secrets
 
 _INTERVAL = 0.04
@@ -19,12 +20,12 @@ class DeltaPublisher:
         self._arrived.set()
 
     async def notice(self, text: str) -> None:
-        await self._emit(Draft("notice", {"text": text}, self._node, self._turn))
+        await self._emit(Draft.of(Notice(text), self._node, self._turn))
 
     async def retry(self, reason: str, wait_seconds: float, outcome: str) -> None:
         self._pending = ""
-        payload = {"reason": reason, "wait_seconds": wait_seconds, "outcome": outcome}
-        await self._emit(Draft("model.retry", payload, self._node, self._turn))
+        retry = ModelRetry(reason, wait_seconds, outcome)
+        await self._emit(Draft.of(retry, self._node, self._turn))
 
     async def publish(self) -> None:
         while True:
@@ -47,4 +48,4 @@ class DeltaPublisher:
         return [self._delta(self._pending)] if self._pending else []
 
     def _delta(self, text: str) -> Draft:
-        return Draft("model.delta", {"text": text}, self._node, self._turn)
+        return Draft.of(ModelDelta(text), self._node, self._turn)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from fuse_daemon.core.errors import FuseError, LimitReached, explain, outcome_of
 from fuse_daemon.core.events import ROOT, Draft, Event, Json, Node
+from fuse_daemon.core.payloads import RequestFailed, SpawnDone, SpawnStart, UserInput
 from fuse_daemon.engine.agent.history import History
 from fuse_daemon.engine.agent.loop import Agent
 from fuse_daemon.engine.agent.prompt import prompt
@@ -68,7 +69,6 @@ class Subagents(BuiltinTool[SpawnArguments], LoopExtension):
         "Give a task to a child agent and get its answer. Calls in one reply run in parallel."
     )
     arguments = SpawnArguments
-    concurrent = True
 
     def __init__(
         self,
@@ -90,8 +90,8 @@ class Subagents(BuiltinTool[SpawnArguments], LoopExtension):
         return (self,)
 
     def observe(self, event: Event) -> None:
-        if event.kind == "spawn.start":
-            self._spawned = max(self._spawned, event.payload["number"])
+        if isinstance(event.data, SpawnStart):
+            self._spawned = max(self._spawned, event.data.number)
         elif event.depth and (child := self._agents.get(event.node_id)):
             child.history.apply(event)
 
@@ -117,20 +117,19 @@ class Subagents(BuiltinTool[SpawnArguments], LoopExtension):
             return ToolResult(f"{error}{self._budget()}", "error")
 
         emit = parent.services.dispatcher.emit
-        names = {"child_node_id": child.node.id, "label": args.label}
-        start = names | {"task": args.task, "number": self._spawned, "tool_call_id": call.id}
+        start = SpawnStart(child.node.id, args.label, args.task, self._spawned, call.id)
         slot = self._slots[child.node.id] = _Slot(self._semaphore)
         self._agents[child.node.id] = child
         async with self._waiting(parent):
             try:
-                await emit(Draft("spawn.start", start, call.node, call.turn))
+                await emit(Draft.of(start, call.node, call.turn))
                 await slot.take()
                 answer, failure = await self._run(child, args.task)
             finally:
                 slot.give_back()
                 del self._slots[child.node.id], self._agents[child.node.id]
-            done = names | {"result": answer, "err": failure}
-            await emit(Draft("spawn.done", done, call.node, call.turn))
+            done = SpawnDone(child.node.id, args.label, answer, failure)
+            await emit(Draft.of(done, call.node, call.turn))
         if failure:
             return ToolResult(f"The agent failed: {failure}{self._budget()}", "error")
         if not answer.strip():
@@ -166,12 +165,11 @@ class Subagents(BuiltinTool[SpawnArguments], LoopExtension):
     async def _run(child: Agent, task: str) -> tuple[str, str]:
         emit = child.services.dispatcher.emit
         try:
-            await emit(Draft("user.input", {"turn": 1, "content": task}, child.node, 1))
+            await emit(Draft.of(UserInput(1, task), child.node, 1))
             return await child.run(), ""
         except Exception as error:
             failure, turn = explain(error), child.history.turn
-            payload = {"err": failure, "turn": turn, "outcome": outcome_of(error)}
-            await emit(Draft("error", payload, child.node, turn))
+            await emit(Draft.of(RequestFailed(failure, turn, outcome_of(error)), child.node, turn))
             return "", failure
 
     @asynccontextmanager

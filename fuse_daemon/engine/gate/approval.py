@@ -2,12 +2,20 @@
 
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
+from functools import partial
 
 import anyio
 from msgspec import Struct
 
 from fuse_daemon.core.errors import FuseError
-from fuse_daemon.core.events import Draft, Json
+from fuse_daemon.core.events import Draft
+from fuse_daemon.core.payloads import (
+    ApprovalRequest,
+    ClassifierReport,
+    JudgedSegment,
+    Notice,
+    PermissionDecision,
+)
 from fuse_daemon.engine.gate.asks import Answer, Asks, new_ask_id
 from fuse_daemon.engine.gate.recorder import GatedCall, Recorder
 from fuse_policy.types import BUILT_IN, Decision, Layer, Verdict
@@ -39,7 +47,7 @@ class Approvals(Struct):
         ask: Decision,
         judge_again: Callable[[], Awaitable[Decision]],
         diff: str,
-        classifier: Json | None,
+        classifier: ClassifierReport | None,
     ) -> Resolution:
         asking = [segment for segment in ask.segments if segment.verdict is Verdict.ASK]
         grants = list(dict.fromkeys(segment.grant for segment in asking))
@@ -50,21 +58,24 @@ class Approvals(Struct):
         if self.session_allow and grants and all(grants):
             options.insert(1, "session")
 
-        identity: Json = {"ask_id": new_ask_id()}
-        shown = identity | {
-            "waiting": True,
-            "args": dict(case.call.args),
-            "label": case.context.node.label,
-            "segments": [
-                {"text": s.text, "verdict": s.verdict.value, "reason": s.reason, "span": s.span}
-                for s in ask.segments
+        ask_id = new_ask_id()
+        request = partial(
+            ApprovalRequest,
+            ask_id=ask_id,
+            waiting=True,
+            args=dict(case.call.args),
+            label=case.context.node.label,
+            segments=[
+                JudgedSegment(s.text, s.verdict.value, s.reason, s.span) for s in ask.segments
             ],
-            "diff": diff,
-            "options": options,
-            "always": rules if "always" in options else [],
-        }
-        with self.asks.open(identity["ask_id"], options) as waiting:
-            ask_seq = await self.recorder.record(case, ask, classifier=classifier, extra=shown)
+            diff=diff,
+            options=options,
+            always=rules if "always" in options else [],
+        )
+        reply = partial(PermissionDecision, ask_id=ask_id)
+
+        with self.asks.open(ask_id, options) as waiting:
+            ask_seq = await self.recorder.record(case, ask, classifier=classifier, event=request)
             outcome = Decision(Verdict.DENY, Layer.UNATTENDED, "nobody answered in time")
             try:
                 with anyio.move_on_after(self.timeout):
@@ -74,7 +85,7 @@ class Approvals(Struct):
                             break
             except anyio.get_cancelled_exc_class():
                 with anyio.CancelScope(shield=True), suppress(FuseError):
-                    await self.recorder.record(case, _WITHDRAWN, answers=ask_seq, extra=identity)
+                    await self.recorder.record(case, _WITHDRAWN, answers=ask_seq, event=reply)
                 raise
 
         answer, new_grants = waiting.answer, []
@@ -83,9 +94,9 @@ class Approvals(Struct):
             if answer.choice in ("session", "always"):
                 new_grants = [grant for grant in grants if grant]
         by_human = answer is not None
-        extra = identity | {"granted": new_grants}
+        reply = partial(reply, granted=new_grants)
         seq = await self.recorder.record(
-            case, outcome, by_human=by_human, answers=ask_seq, extra=extra
+            case, outcome, by_human=by_human, answers=ask_seq, event=reply
         )
         if new_grants:
             self.asks.announce_grant()
@@ -105,6 +116,6 @@ class Approvals(Struct):
             except FuseError as error:
                 scope = "session"
                 text = f"Allowed for this session only, as the rule could not be saved: {error}"
-                await self.recorder.emit(Draft("notice", {"text": text}, case.context.node))
+                await self.recorder.emit(Draft.of(Notice(text), case.context.node))
         words = "for this session" if scope == "session" else scope
         return Decision(Verdict.ALLOW, Layer.HUMAN, f"the user allowed it {words}", rule, source)

@@ -5,8 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from fuse_policy.types import Concern, Decision, Verdict
-
-_CONTAINED_TOOLS = {"bash", "write_file", "edit_file", "read_file", "list_directory", "grep"}
+from fuse_proto.tools import traits_of
 
 
 class ApprovalMode(StrEnum):
@@ -49,13 +48,11 @@ def automatic_answer(
             )
         case ApprovalMode.PROBE if tool == "web_fetch" and not ask.concerns:
             return AutomaticAnswer(Verdict.ALLOW, "the probe may fetch a public page")
-        case ApprovalMode.UNATTENDED if contained and not ask.concerns and _is_contained(tool):
+        case ApprovalMode.UNATTENDED if (
+            contained and not ask.concerns and traits_of(tool).contained
+        ):
             return AutomaticAnswer(Verdict.ALLOW, "loop_server.unattended is contained")
     return _no("it needs approval, and this loop runs unattended")
-
-
-def _is_contained(tool: str) -> bool:
-    return tool in _CONTAINED_TOOLS or tool == "web_fetch" or tool.startswith("mcp:")
 
 
 def _no(reason: str) -> AutomaticAnswer:

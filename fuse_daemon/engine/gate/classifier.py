@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fuse_daemon.core.errors import FuseError
-from fuse_daemon.core.events import Json
+from fuse_daemon.core.payloads import ClassifierReport
 from fuse_daemon.engine.agent.history import clip
 from fuse_daemon.engine.agent.prompt import prompt
 from fuse_daemon.services.models.base import Model, Request, UserMessage
@@ -79,14 +79,9 @@ class Classifier:
             self._in_a_row = 0
         return opinion
 
-    def describe(self, opinion: ClassifierVerdict) -> Json:
-        return {
-            "model": self._alias,
-            "verdict": opinion.verdict.value,
-            "outcome": opinion.outcome,
-            "cached": opinion.cached,
-            "seconds": round(opinion.seconds, 3),
-        }
+    def describe(self, opinion: ClassifierVerdict) -> ClassifierReport:
+        verdict, seconds = opinion.verdict.value, round(opinion.seconds, 3)
+        return ClassifierReport(self._alias, verdict, opinion.outcome, opinion.cached, seconds)
 
     def _notice_new_message(self) -> None:
         # What the user says next can allow or forbid what was judged before.

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from fuse_daemon.core.errors import BadRequest, FuseError, NotFound
 from fuse_daemon.core.events import Json
+from fuse_daemon.core.payloads import ClassifierReport
 from fuse_daemon.engine.gate.approval import Approvals, Resolution
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode, automatic_answer
 from fuse_daemon.engine.gate.classifier import Classifier
@@ -104,7 +105,9 @@ class LoopGate(Struct):
         reading = await self._judge(Call("read_file", {"path": call.args.get("path")}), settings)
         return reading.verdict is Verdict.ALLOW
 
-    async def _classify(self, case: GatedCall, gray: Decision) -> tuple[Decision, Json | None]:
+    async def _classify(
+        self, case: GatedCall, gray: Decision
+    ) -> tuple[Decision, ClassifierReport | None]:
         if self.classifier is None:
             return gray, None
         if reason := self.classifier.valve():
@@ -118,7 +121,7 @@ class LoopGate(Struct):
         return decision, self.classifier.describe(opinion)
 
     async def _answer_at_once(
-        self, case: GatedCall, ask: Decision, outcome: Decision, opinion: Json | None
+        self, case: GatedCall, ask: Decision, outcome: Decision, opinion: ClassifierReport | None
     ) -> Resolution:
         by_human = outcome.layer is Layer.HUMAN
         ask_seq = await self.recorder.record(case, ask, classifier=opinion)

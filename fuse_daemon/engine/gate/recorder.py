@@ -1,9 +1,12 @@
 """Commits a decision to the audit log, then to the loop's events, and flushes both."""
 
-from msgspec import Struct
+from collections.abc import Callable
+
+from msgspec import Struct, to_builtins
 from msgspec.structs import asdict
 
 from fuse_daemon.core.events import Draft, Emit, Json
+from fuse_daemon.core.payloads import ClassifierReport, PermissionDecision
 from fuse_daemon.core.principal import Principal
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.tool import CallContext
@@ -35,11 +38,11 @@ class Recorder(Struct, frozen=True):
         decision: Decision,
         *,
         by_human: bool = False,
-        classifier: Json | None = None,
+        classifier: ClassifierReport | None = None,
         answers: int | None = None,
-        extra: Json | None = None,
+        event: Callable[..., PermissionDecision] = PermissionDecision,
     ) -> int:
-        """Returns the audit `seq`. `extra` joins the event only."""
+        """Returns the audit `seq`. `event` may add fields that only the event gets."""
         call, context = case.call, case.context
         common: Json = self.secrets.redact(
             {
@@ -52,7 +55,7 @@ class Recorder(Struct, frozen=True):
                 "rule": decision.rule,
                 "source": decision.source,
                 "decided_by": "human" if by_human else "policy",
-                "classifier": classifier,
+                "classifier": to_builtins(classifier),
             }
         )
         entry = DecisionEntry(
@@ -68,8 +71,7 @@ class Recorder(Struct, frozen=True):
         )
 
         async def announce(seq: int) -> None:
-            payload = common | {"command": call_text(call.tool, call.args), "audit_seq": seq}
-            payload |= extra or {}
-            await self.emit(Draft("permission.decision", payload, context.node, context.turn))
+            data = event(**common, command=call_text(call.tool, call.args), audit_seq=seq)
+            await self.emit(Draft.of(data, context.node, context.turn))
 
         return await self.audit.record(self.lease, entry, announce)

@@ -11,6 +11,14 @@ from msgspec.structs import replace
 
 from fuse_daemon.core.errors import BadRequest, FuseError, explain, outcome_of
 from fuse_daemon.core.events import ROOT, Draft, Event, Json
+from fuse_daemon.core.payloads import (
+    LoopFinished,
+    LoopParked,
+    LoopSettings,
+    ModelCallStart,
+    Payload,
+    RequestFailed,
+)
 from fuse_daemon.engine.gate.asks import Answer
 from fuse_daemon.engine.hosting.interfaces import LoopBuilder, LoopParts
 from fuse_daemon.engine.hosting.journal import Journal
@@ -90,7 +98,7 @@ class HostedLoop:
                     tasks.cancel_scope.cancel()
             # After the parts, so that whoever sees the end can rely on its processes being gone.
             if last:
-                finished = self._draft("loop.finished", {"status": last[0], "content": last[1]})
+                finished = self._draft(LoopFinished(*last))
                 await self.journal.emit(finished, status=last[0], consumed=self._dropped)
 
     def leave(self) -> None:
@@ -190,14 +198,13 @@ class HostedLoop:
         await self._tie_loose_ends()
         if result[0] == "error":
             turn = self.parts.agent.history.turn
-            payload = {"err": result[1], "turn": turn, "outcome": outcome}
-            await self.journal.emit(self._draft("error", payload))
+            await self.journal.emit(self._draft(RequestFailed(result[1], turn, outcome)))
         return result
 
     async def _park(self, status: Status, content: str) -> None:
-        payload = {"turn": self.parts.agent.history.turn, "content": content, "status": status}
+        parked = LoopParked(self.parts.agent.history.turn, content, status)
         self.record = replace(self.record, status="parked")
-        await self.journal.emit(self._draft("loop.parked", payload), status="parked")
+        await self.journal.emit(self._draft(parked), status="parked")
 
     async def _tie_loose_ends(self) -> None:
         if drafts := self.journal.state.loose_ends(self.parts.gate.approvals.asks.waiting):
@@ -224,8 +231,8 @@ class HostedLoop:
         await self._save(replace(self.record, model=agent.model.info.alias, options=options))
         if not self.working:
             self._apply_mode()
-        now = {"mode": options.get("mode", self.parts.gate.settings.mode.value)}
-        await self.journal.emit(self._draft("loop.settings", now | {"model": self.record.model}))
+        now = options.get("mode", self.parts.gate.settings.mode.value)
+        await self.journal.emit(self._draft(LoopSettings(now, self.record.model)))
 
     async def _save(self, record: LoopRecord) -> None:
         self.record = record
@@ -234,7 +241,7 @@ class HostedLoop:
         )
 
     def _switch_mode(self, event: Event) -> None:
-        if event.kind in ("model.call.start", "loop.parked"):
+        if isinstance(event.data, ModelCallStart | LoopParked):
             self._apply_mode()
 
     def _apply_mode(self) -> None:
@@ -242,5 +249,5 @@ class HostedLoop:
         if mode and mode != gate.settings.mode:
             gate.settings = replace(gate.settings, mode=Mode(mode))
 
-    def _draft(self, kind: str, payload: Json) -> Draft:
-        return Draft(kind, payload, ROOT, self.parts.agent.history.turn)
+    def _draft(self, data: Payload) -> Draft:
+        return Draft.of(data, ROOT, self.parts.agent.history.turn)

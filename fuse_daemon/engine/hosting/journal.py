@@ -6,6 +6,7 @@ import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from fuse_daemon.core.events import Draft, Event
+from fuse_daemon.core.payloads import ModelDelta
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.hosting.feed import Feeds
 from fuse_daemon.engine.hosting.state import LoopState
@@ -17,7 +18,7 @@ _PAGE = 512
 
 async def read_log(store: Store, loop_id: str, after: int = 0) -> AsyncIterator[Event]:
     """Without the deltas, which `model.call.end` repeats."""
-    while events := await store.read(loop_id, after, _PAGE, skip_kinds=("model.delta",)):
+    while events := await store.read(loop_id, after, _PAGE, skip_kinds=(ModelDelta.kind,)):
         for event in events:
             yield event
         after = events[-1].seq
@@ -64,6 +65,6 @@ class Journal:
 
     def _apply(self, event: Event) -> None:
         self.state.apply(event)
-        if event.kind != "model.delta":
+        if event.kind != ModelDelta.kind:
             for listener in self.listeners:
                 listener(event)

@@ -16,6 +16,7 @@ from fuse_daemon.core.errors import (
     Unavailable,
 )
 from fuse_daemon.core.events import Draft, Event, Json
+from fuse_daemon.core.payloads import LoopFinished
 from fuse_daemon.core.principal import Principal
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.hosting.host import LoopHost
@@ -207,7 +208,7 @@ class Loops:
                     )
                     await journal.replay()
                     drafts = journal.state.loose_ends()
-                    drafts.append(Draft("loop.finished", {"status": status, "content": ""}))
+                    drafts.append(Draft.of(LoopFinished(status, "")))
                     unread = [mail.id for mail in await self._store.mail(record.id)]
                     await journal.emit(*drafts, status=status, consumed=unread)
                 finally:

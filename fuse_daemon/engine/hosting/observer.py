@@ -6,6 +6,7 @@ import anyio
 
 from fuse_daemon.core.errors import Unavailable
 from fuse_daemon.core.events import Event
+from fuse_daemon.core.payloads import LoopFinished
 from fuse_daemon.engine.hosting.host import LoopHost
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.services.store.base import LoopRecord
@@ -23,7 +24,7 @@ async def follow(
         while True:
             changed = feed.changed
             if events := await feed.after(cursor):
-                cursor, finished = events[-1].seq, events[-1].kind == "loop.finished"
+                cursor, finished = events[-1].seq, events[-1].kind == LoopFinished.kind
                 yield events
                 if linger:
                     await feed.linger(cursor, linger)

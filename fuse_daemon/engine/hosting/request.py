@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from fuse_daemon.core.errors import LimitReached
 from fuse_daemon.core.events import ROOT, Draft, Json
+from fuse_daemon.core.payloads import Notice, UserInput
 from fuse_daemon.engine.hosting.interfaces import LoopParts
 from fuse_daemon.engine.hosting.journal import Journal
 from fuse_daemon.engine.tool import ToolResult
@@ -33,11 +34,9 @@ class RequestRunner(Struct):
                     content = await extension.expand_input(content)
             finally:
                 # Logged even if it could not be expanded, or it would be tried for ever.
-                payload = {"turn": turn, "content": content}
-                if content != typed:
-                    payload["typed"] = typed
+                message = UserInput(turn, content, typed if content != typed else "")
                 with anyio.CancelScope(shield=True):
-                    draft = Draft("user.input", payload, ROOT, turn)
+                    draft = Draft.of(message, ROOT, turn)
                     await self.journal.emit(draft, status="running", consumed=[mail.id])
                     self.queue.remove(mail)
         return taken
@@ -67,17 +66,16 @@ class RequestRunner(Struct):
     async def _repair(self, faults: str) -> str:
         """A better answer, or nothing: a failure here must not cost the user the first one."""
         turn = self.parts.agent.history.turn + 1
-        request = {"turn": turn, "content": faults, "by": "fuse"}
-        await self.journal.emit(Draft("user.input", request, ROOT, turn))
+        await self.journal.emit(Draft.of(UserInput(turn, faults, by="fuse"), ROOT, turn))
         try:
             return await self.parts.agent.run()
         except (ModelError, LimitReached) as error:
-            await self.journal.emit(Draft("notice", {"text": f"The repair failed: {error}"}))
+            await self.journal.emit(Draft.of(Notice(f"The repair failed: {error}")))
             return ""
 
     async def compact(self) -> str:
         if not await self.parts.agent.compact():
-            await self.journal.emit(Draft("notice", {"text": "There is nothing to compact yet."}))
+            await self.journal.emit(Draft.of(Notice("There is nothing to compact yet.")))
         return ""
 
     async def run_typed(self, command: str) -> str:

@@ -3,8 +3,27 @@
 from collections.abc import Container
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from fuse_daemon.core.events import Draft, Event, Json, Node
+from fuse_daemon.core.events import Draft, Event
+from fuse_daemon.core.payloads import (
+    ApprovalRequest,
+    ContextSummarized,
+    LoopFinished,
+    LoopParked,
+    ModelCallEnd,
+    Payload,
+    PermissionDecision,
+    QuestionAnswered,
+    QuestionAsked,
+    SpawnDone,
+    SpawnStart,
+    ToolCalled,
+    ToolReturned,
+    TurnEnd,
+    TurnStart,
+    UserInput,
+)
 from fuse_daemon.engine.tool import ToolResult
 
 _MAY_HAVE_RUN = "This call was interrupted, may have run in whole or in part: check before a retry."
@@ -12,8 +31,9 @@ _NOT_RUN = "This call was interrupted before it ran."
 
 
 class _OpenCall(Struct):
-    reply: Event
-    names: Json
+    # The event that named the call, for its agent and turn.
+    origin: Event
+    call: ToolCalled
     allowed: bool = False
 
 
@@ -25,8 +45,8 @@ class LoopState(Struct):
     grants: set[str] = field(default_factory=set)
     # The events that wait for a person, by ask id.
     asks: dict[str, Event] = field(default_factory=dict)
-    # The `spawn.start` of each live child, by node id.
-    agents: dict[str, Event] = field(default_factory=dict)
+    # The `spawn.start` and the label of each live child, by node id.
+    agents: dict[str, tuple[Event, str]] = field(default_factory=dict)
     # The root's reply, if it was a final answer and nothing has followed it.
     answer: str | None = None
     in_request: bool = False
@@ -35,61 +55,61 @@ class LoopState(Struct):
 
     def with_totals(self, draft: Draft) -> Draft:
         """Running totals travel in the events, so that the end of a log is enough to know them."""
-        payload = draft.payload
-        if draft.kind == "model.call.end":
-            spent = payload["input_tokens"] + payload["output_tokens"]
-        elif draft.kind == "context.summarize":
-            spent = payload["tokens_spent"]
-        else:
+        if draft.kind not in (ModelCallEnd.kind, ContextSummarized.kind):
             return draft
-        totals: Json = {"total_tokens": self.total_tokens + spent}
-        if "cost_usd" in payload or self.total_cost_usd is not None:
-            totals["total_cost_usd"] = (self.total_cost_usd or 0) + payload.get("cost_usd", 0)
-        return Draft(draft.kind, payload | totals, draft.node, draft.turn)
+        cost = self.total_cost_usd
+        match data := draft.data:
+            case ModelCallEnd():
+                spent = data.input_tokens + data.output_tokens
+                cost = cost if data.cost_usd is None else (cost or 0) + data.cost_usd
+            case ContextSummarized():
+                spent = data.tokens_spent
+        data = replace(data, total_tokens=self.total_tokens + spent, total_cost_usd=cost)
+        return Draft.of(data, draft.node, draft.turn)
 
     def apply(self, event: Event) -> None:
         self.last_seq = event.seq
-        payload, root = event.payload, event.depth == 0
-        match event.kind:
-            case "user.input" if root:
+        node, root = event.node_id, event.depth == 0
+        match data := event.data:
+            case UserInput() if root:
                 self.in_request, self.answer = True, None
-            case "turn.start":
-                self._turns[event.node_id] = event
-            case "turn.end":
-                self._turns.pop(event.node_id, None)
-            case "model.call.end":
-                self._take_totals(payload)
-                for made in payload["tool_calls"]:
-                    names = {"id": made["id"], "name": made["name"]}
-                    self._calls[event.node_id, made["id"]] = _OpenCall(event, names)
+            case TurnStart():
+                self._turns[node] = event
+            case TurnEnd():
+                self._turns.pop(node, None)
+            case ModelCallEnd():
+                self._take_totals(data)
+                for made in data.tool_calls:
+                    self._calls[node, made.id] = _OpenCall(
+                        event, ToolCalled(made.id, made.name, {})
+                    )
                 if root:
-                    self.context_tokens = payload["input_tokens"] + payload["output_tokens"]
-                    self.answer = None if payload["tool_calls"] else payload["content"]
-            case "context.summarize":
-                self._take_totals(payload)
+                    self.context_tokens = data.input_tokens + data.output_tokens
+                    self.answer = None if data.tool_calls else data.content
+            case ContextSummarized():
+                self._take_totals(data)
                 if root:
-                    self.context_tokens = payload["tokens_after"]
-            case "tool.call":
-                names = {key: value for key, value in payload.items() if key != "args"}
-                self._calls[event.node_id, payload["id"]] = _OpenCall(event, names)
-            case "tool.result":
-                self._calls.pop((event.node_id, payload["id"]), None)
-            case "permission.decision" if payload.get("waiting"):
-                self.asks[payload["ask_id"]] = event
-            case "question.ask":
-                self.asks[payload["ask_id"]] = event
-            case "permission.decision" | "question.answer":
-                self.asks.pop(payload.get("ask_id", ""), None)
-                self.grants.update(payload.get("granted", ()))
-                if call := self._calls.get((event.node_id, payload.get("tool_call_id", ""))):
-                    call.allowed |= payload.get("verdict") == "allow"
-            case "spawn.start":
-                self.agents[payload["child_node_id"]] = event
-            case "spawn.done":
-                self.agents.pop(payload["child_node_id"], None)
-            case "loop.parked":
+                    self.context_tokens = data.tokens_after
+            case ToolCalled():
+                self._calls[node, data.id] = _OpenCall(event, data)
+            case ToolReturned():
+                self._calls.pop((node, data.id), None)
+            case ApprovalRequest() | QuestionAsked():
+                self.asks[data.ask_id] = event
+            case QuestionAnswered():
+                self.asks.pop(data.ask_id, None)
+            case PermissionDecision():
+                self.asks.pop(data.ask_id, None)
+                self.grants.update(data.granted or ())
+                if call := self._calls.get((node, data.tool_call_id)):
+                    call.allowed |= data.verdict == "allow"
+            case SpawnStart():
+                self.agents[data.child_node_id] = event, data.label
+            case SpawnDone():
+                self.agents.pop(data.child_node_id, None)
+            case LoopParked():
                 self.in_request = False
-            case "loop.finished":
+            case LoopFinished():
                 self.in_request = False
                 self.grants.clear()
 
@@ -98,37 +118,35 @@ class LoopState(Struct):
 
         A background job's ask outlives the request, and is among those `still_waiting`.
         """
-        drafts = [_withdrawn(ask) for id_, ask in self.asks.items() if id_ not in still_waiting]
-        for call in self._calls.values():
-            result = ToolResult(_MAY_HAVE_RUN if call.allowed else _NOT_RUN, "cancelled")
-            drafts.append(_after(call.reply, "tool.result", call.names | result.to_json()))
-        drafts += [
-            _after(start, "turn.end", {"turn": start.turn}) for start in self._turns.values()
-        ]
-        for start in self.agents.values():
-            names = {key: start.payload[key] for key in ("child_node_id", "label")}
-            drafts.append(_after(start, "spawn.done", names | {"result": "", "err": "cancelled"}))
+        asks = (ask for ask_id, ask in self.asks.items() if ask_id not in still_waiting)
+        ends: list[tuple[Event, Payload]] = [(ask, _withdrawal(ask.data)) for ask in asks]
+        for each in self._calls.values():
+            result = ToolResult(_MAY_HAVE_RUN if each.allowed else _NOT_RUN, "cancelled")
+            ends.append((each.origin, result.answering(each.call)))
+        ends += [(start, TurnEnd(start.turn)) for start in self._turns.values()]
+        for child, (start, label) in self.agents.items():
+            ends.append((start, SpawnDone(child, label, result="", err="cancelled")))
+        drafts = [Draft.of(data, origin.node, origin.turn) for origin, data in ends]
         # Children end before their parents.
-        return sorted(drafts, key=lambda d: (-d.node.depth, d.kind != "spawn.done"))
+        return sorted(drafts, key=lambda d: (-d.node.depth, d.kind != SpawnDone.kind))
 
-    def _take_totals(self, payload: Json) -> None:
-        self.total_tokens = payload["total_tokens"]
-        self.total_cost_usd = payload.get("total_cost_usd")
-
-
-def _after(event: Event, kind: str, payload: Json) -> Draft:
-    return Draft(kind, payload, Node(event.node_id, event.parent_id, event.depth), event.turn)
+    def _take_totals(self, data: ModelCallEnd | ContextSummarized) -> None:
+        self.total_tokens, self.total_cost_usd = data.total_tokens or 0, data.total_cost_usd
 
 
-def _withdrawn(ask: Event) -> Draft:
-    if ask.kind == "question.ask":
-        return _after(ask, "question.answer", {"ask_id": ask.payload["ask_id"], "choices": []})
-    same = {key: ask.payload[key] for key in ("ask_id", "tool_call_id", "tool", "mode", "command")}
-    outcome = {
-        "verdict": "deny",
-        "layer": "unattended",
-        "reason": "interrupted before anyone answered",
-        "decided_by": "policy",
-        "classifier": None,
-    }
-    return _after(ask, "permission.decision", same | outcome)
+def _withdrawal(ask: Payload) -> Payload:
+    if isinstance(ask, QuestionAsked):
+        return QuestionAnswered(ask.ask_id, [])
+    assert isinstance(ask, ApprovalRequest)
+    return PermissionDecision(
+        ask_id=ask.ask_id,
+        tool_call_id=ask.tool_call_id,
+        tool=ask.tool,
+        mode=ask.mode,
+        command=ask.command,
+        verdict="deny",
+        layer="unattended",
+        reason="interrupted before anyone answered",
+        decided_by="policy",
+        classifier=None,
+    )

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from fuse_daemon.core.errors import BadRequest, FuseError
 from fuse_daemon.core.events import Draft, Json
+from fuse_daemon.core.payloads import WorkspaceUndo
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.extension import LoopExtension, Operation
 from fuse_daemon.features.checkpoints.manager import CheckpointManager, expire
@@ -94,4 +95,4 @@ class Checkpoints(LoopExtension):
 
     async def _tell(self, undone: list[str]) -> None:
         if undone:
-            await self._context.emit(Draft("workspace.undo", {"paths": undone[:_NAMED_PATHS]}))
+            await self._context.emit(Draft.of(WorkspaceUndo(undone[:_NAMED_PATHS])))

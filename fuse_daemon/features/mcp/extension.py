@@ -18,11 +18,7 @@ if TYPE_CHECKING:
     from fuse_daemon.features.mcp.manager import ServerManager
 
 
-def attach(context: LoopContext) -> LoopExtension:
-    return _Attachment(context)
-
-
-class _Attachment(LoopExtension):
+class McpServers(LoopExtension):
     """Keeps the SDK, which takes a second to import, out of a process that needs no server."""
 
     def __init__(self, context: LoopContext) -> None:

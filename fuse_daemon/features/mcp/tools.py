@@ -9,7 +9,7 @@ from mcp_types import RequestParamsMeta, TextContent
 from msgspec.structs import replace
 
 from fuse_daemon.core.events import Json
-from fuse_daemon.engine.tool import BadArguments, CallContext, Objection, Tool, ToolResult
+from fuse_daemon.engine.tool import BadArguments, CallContext, Details, Objection, Tool, ToolResult
 from fuse_daemon.features.mcp import results
 from fuse_daemon.features.mcp.failures import McpFailure
 from fuse_daemon.features.mcp.faults import fault
@@ -54,11 +54,13 @@ class _ServerTool(Tool):
             )
         except McpFailure as failure:
             uncertain = _MAY_HAVE_RUN if failure.kind in ("timeout", "disconnected") else ""
-            status = {"http_status": failure.status} if failure.status else {}
+            details = Details(failure=failure.kind)
+            if failure.status:
+                details["http_status"] = failure.status
             return ToolResult(
                 f"MCP server {server.entry.name}: {failure}{uncertain}",
                 "timeout" if failure.kind == "timeout" else "error",
-                {"failure": failure.kind} | status,
+                details,
             )
         if server.blocks > blocks:
             # The server can only say that its request failed.

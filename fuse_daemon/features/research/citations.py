@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from fuse_daemon.core.events import ENDS, ROOT, Event, Node
+from fuse_daemon.core.events import ROOT, Event, Node
+from fuse_daemon.core.payloads import LoopFinished, LoopParked, ToolCalled, ToolReturned, UserInput
 from fuse_daemon.engine.extension import LoopExtension
 from fuse_daemon.features.research.report import UNCITED, faults, source_key
 
@@ -21,25 +22,22 @@ class Citations(LoopExtension):
         self._repair_offered = False
 
     def observe(self, event: Event) -> None:
-        payload, name = event.payload, event.payload.get("name")
-        succeeded = event.kind == "tool.result" and not payload.get("is_error")
-        if succeeded and name in ("web_search", "web_fetch"):
-            for source in payload.get("sources", ()):
-                self._remember(source["url"])
-        elif event.node_id != ROOT.id:
-            return
-        elif event.kind in ENDS:
-            self._researching = self._repair_offered = False
-            self._skill_calls.clear()
-        elif event.kind == "user.input":
-            self._repair_offered |= payload.get("by") == "fuse"
-            self._researching |= _names_skill(next(iter(payload.get("typed", "").split()), ""))
-        elif event.kind == "tool.call" and name == "skill":
-            args = payload.get("args")
-            if isinstance(args, dict) and _names_skill(str(args.get("name"))):
-                self._skill_calls.add(payload["id"])
-        elif succeeded and name == "skill":
-            self._researching |= payload["id"] in self._skill_calls
+        match data := event.data:
+            case ToolReturned(name="web_search" | "web_fetch", is_error=False):
+                for source in data.sources or ():
+                    self._remember(source["url"])
+            case _ if event.node_id != ROOT.id:
+                pass
+            case LoopParked() | LoopFinished():
+                self._researching = self._repair_offered = False
+                self._skill_calls.clear()
+            case UserInput():
+                self._repair_offered |= data.by == "fuse"
+                self._researching |= _names_skill(next(iter(data.typed.split()), ""))
+            case ToolCalled(name="skill") if _names_skill(str(data.args.get("name"))):
+                self._skill_calls.add(data.id)
+            case ToolReturned(name="skill", is_error=False):
+                self._researching |= data.id in self._skill_calls
 
     async def critique(self, answer: str, node: Node) -> str:
         if self._repair_offered or not (found := self._faults(answer, node)):

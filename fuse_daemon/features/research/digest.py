@@ -5,7 +5,17 @@ from collections.abc import Iterator
 
 from msgspec import Struct, field
 
-from fuse_daemon.core.events import ROOT, Event, Json
+from fuse_daemon.core.events import ROOT, Event
+from fuse_daemon.core.payloads import (
+    LoopFinished,
+    ModelCallEnd,
+    RequestFailed,
+    SpawnDone,
+    SpawnStart,
+    ToolCalled,
+    ToolReturned,
+    UserInput,
+)
 from fuse_proto.text import one_line, printable
 
 # Each web tool, and the argument that says what it was called for.
@@ -40,37 +50,33 @@ class Digest:
         self._model: Counter[str] = Counter()
 
     def observe(self, event: Event) -> None:
-        payload = event.payload
         agent = self._agents.get(event.node_id, self._agents[ROOT.id])
-        match event.kind:
-            case "spawn.start":
-                child = self._agents[payload["child_node_id"]] = _Agent(payload["label"])
+        match data := event.data:
+            case SpawnStart():
+                child = self._agents[data.child_node_id] = _Agent(data.label)
                 agent.children.append(child)
-            case "spawn.done":
-                status = f"failed: {_brief(payload['err'])}" if payload.get("err") else "done"
-                self._agents[payload["child_node_id"]].status = status
-            case "model.call.end":
-                tokens = {key: payload.get(key) or 0 for key in ("input_tokens", "output_tokens")}
-                self._model.update(tokens, calls=1)
+            case SpawnDone():
+                status = f"failed: {_brief(data.err)}" if data.err else "done"
+                self._agents[data.child_node_id].status = status
+            case ModelCallEnd():
+                self._model.update(input=data.input_tokens, output=data.output_tokens, calls=1)
                 if event.node_id == ROOT.id:
-                    self._said = payload["content"]
-            case "user.input" if payload.get("by") == "fuse":
+                    self._said = data.content
+            case UserInput(by="fuse"):
                 self._draft = self._said
-            case "tool.call" if payload["name"] in _SUBJECTS:
-                agent.calls[payload["name"]] += 1
-                self._running[event.node_id, payload["id"]] = self._count(payload)
-            case "tool.result" if subject := self._running.pop(
-                (event.node_id, payload["id"]), None
-            ):
-                if payload["is_error"]:
-                    subject.failure = f"failed: {_brief(payload['result'])}"
+            case ToolCalled() if data.name in _SUBJECTS:
+                agent.calls[data.name] += 1
+                self._running[event.node_id, data.id] = self._count(data)
+            case ToolReturned() if subject := self._running.pop((event.node_id, data.id), None):
+                if data.is_error:
+                    subject.failure = f"failed: {_brief(data.result)}"
                 else:
                     subject.successes += 1
-            case "error" if event.node_id == ROOT.id:
-                self._error = payload["err"]
-            case "loop.finished":
-                agent.status = payload["status"]
-                self.report = payload["content"].strip() if payload["status"] == "done" else ""
+            case RequestFailed() if event.node_id == ROOT.id:
+                self._error = data.err
+            case LoopFinished():
+                agent.status = data.status
+                self.report = data.content.strip() if data.status == "done" else ""
 
     def render(self, interruption: str = "") -> str:
         """`interruption` says why the run was stopped, if it was."""
@@ -80,8 +86,7 @@ class Digest:
         lines += ["", "== Census ==", f"subagents: {len(self._agents) - 1}"]
         lines += [self._census("searches", "web_search"), self._census("fetches", "web_fetch")]
         lines += [
-            f"model calls: {model['calls']}"
-            f" ({model['input_tokens']} tokens in, {model['output_tokens']} out)"
+            f"model calls: {model['calls']} ({model['input']} tokens in, {model['output']} out)"
         ]
         lines += ["", "== Search queries ==", *self._list("web_search")]
         lines += ["", "== Fetched URLs ==", *self._list("web_fetch")]
@@ -91,10 +96,9 @@ class Digest:
             lines += ["", "== Draft that failed the citation check ==", printable(self._draft)]
         return "\n".join([*lines, "", "== Report ==", printable(self.report) or missing])
 
-    def _count(self, call: Json) -> _Subject:
-        args = call["args"] if isinstance(call["args"], dict) else {}
-        text = str(args.get(_SUBJECTS[call["name"]], "(missing)"))
-        subject = self._subjects[call["name"]].setdefault(text, _Subject())
+    def _count(self, call: ToolCalled) -> _Subject:
+        text = str(call.args.get(_SUBJECTS[call.name], "(missing)"))
+        subject = self._subjects[call.name].setdefault(text, _Subject())
         subject.calls += 1
         return subject
 

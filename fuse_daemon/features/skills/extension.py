@@ -8,9 +8,10 @@ from pydantic import BaseModel
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.extension import LoopExtension
 from fuse_daemon.engine.tool import BuiltinTool, CallContext, Tool, ToolResult
+from fuse_daemon.engine.workspace_access import WorkspaceAccess
 from fuse_daemon.features.skills.catalog import SkillCatalog
 from fuse_daemon.features.skills.installed import installed_skills
-from fuse_daemon.features.skills.repository import SandboxedFiles, add_repository_skills
+from fuse_daemon.features.skills.repository import add_repository_skills
 from fuse_daemon.features.skills.skill import MAX_NAME, Skill
 from fuse_policy.patterns import match
 from fuse_policy.types import Pattern
@@ -29,7 +30,6 @@ class SkillTool(BuiltinTool[SkillArguments]):
     name = "skill"
     description = "Load a skill's instructions by name."
     arguments = SkillArguments
-    concurrent = True
 
     def __init__(self, catalog: Callable[[], SkillCatalog]) -> None:
         super().__init__()
@@ -46,22 +46,18 @@ class SkillTool(BuiltinTool[SkillArguments]):
 
 
 class Skills(LoopExtension):
-    """The workspace is built from `read_roots`, and then handed to `read_repository_with`."""
-
-    def __init__(self, context: LoopContext) -> None:
+    def __init__(self, context: LoopContext, workspace: WorkspaceAccess) -> None:
         self._context = context
-        self._repository: SandboxedFiles | None = None
+        self._workspace = workspace
         self.catalog = self._installed()
         self._tool = SkillTool(lambda: self.catalog)
         self._disabled = match(map(Pattern, context.config.permissions.disabled), SkillTool.name)
         writable = map(Path, context.config.permissions.auto.write_roots)
-        self.read_roots = self.catalog.read_roots(
+        read_roots = self.catalog.read_roots(
             writable=(context.workspace, context.scratch, *writable),
             private=(context.user_home, context.fuse_home),
         )
-
-    def read_repository_with(self, workspace: SandboxedFiles) -> None:
-        self._repository = workspace
+        workspace.share_read_only(read_roots)
 
     def tools(self) -> Sequence[Tool]:
         return (self._tool,) if self.catalog.for_model() else ()
@@ -86,8 +82,7 @@ class Skills(LoopExtension):
 
     async def _read_all(self) -> None:
         catalog = self._installed()
-        if self._repository:
-            await add_repository_skills(catalog, self._repository)
+        await add_repository_skills(catalog, self._workspace)
         self.catalog = catalog
 
     def _installed(self) -> SkillCatalog:

@@ -2,9 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import Protocol
 
 from fuse_daemon.core.errors import FuseError
+from fuse_daemon.engine.workspace_access import WorkspaceAccess
 from fuse_daemon.features.skills.catalog import SkillCatalog
 from fuse_daemon.features.skills.installed import skill_file_among
 from fuse_daemon.features.skills.skill import MAX_BYTES, parse_skill
@@ -13,16 +13,7 @@ DIRECTORY = ".agents/skills"
 MAX_SKILLS = 64
 
 
-class SandboxedFiles(Protocol):
-    @property
-    def root(self) -> Path: ...
-
-    async def read_file(self, path: str, limit: int) -> bytes: ...
-
-    async def list_directory(self, path: str) -> list[str]: ...
-
-
-async def add_repository_skills(catalog: SkillCatalog, files: SandboxedFiles) -> None:
+async def add_repository_skills(catalog: SkillCatalog, files: WorkspaceAccess) -> None:
     root = files.root / DIRECTORY
     if not os.path.lexists(root):
         return
@@ -43,7 +34,7 @@ async def add_repository_skills(catalog: SkillCatalog, files: SandboxedFiles) ->
                 catalog.skip(directory, error)
 
 
-async def _add(catalog: SkillCatalog, files: SandboxedFiles, directory: Path) -> None:
+async def _add(catalog: SkillCatalog, files: WorkspaceAccess, directory: Path) -> None:
     names = await files.list_directory(str(directory))
     if name := skill_file_among(names):
         content = await files.read_file(str(directory / name), MAX_BYTES + 1)

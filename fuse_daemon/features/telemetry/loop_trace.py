@@ -7,8 +7,31 @@ tool calls, which a model chooses, are only keys.
 from collections import deque
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from fuse_daemon.core.events import ROOT, Event
+from fuse_daemon.core.payloads import (
+    ApprovalRequest,
+    ContextSummarized,
+    LoopFinished,
+    LoopParked,
+    ModelCallEnd,
+    ModelCallStart,
+    ModelRetry,
+    Payload,
+    PermissionDecision,
+    RepetitionDetected,
+    RequestFailed,
+    SandboxBlock,
+    SandboxStart,
+    SpawnDone,
+    SpawnStart,
+    ToolCalled,
+    ToolReturned,
+    TurnEnd,
+    TurnStart,
+    UserInput,
+)
 from fuse_daemon.features.telemetry.activity import Activity
 from fuse_daemon.features.telemetry.logs import LogLine
 from fuse_daemon.features.telemetry.signals import Signals
@@ -29,8 +52,8 @@ def _among(words: Container[str], word: str) -> str:
     return word if word in words else "other"
 
 
-def _failure(event: Event) -> str:
-    return "timeout" if event.payload.get("outcome") == "timeout" else "error"
+def _failure(data: ModelRetry | RequestFailed) -> str:
+    return "timeout" if data.outcome == "timeout" else "error"
 
 
 class LoopTrace:
@@ -71,7 +94,7 @@ class LoopTrace:
             self._signals.export(step)
 
     def apply(self, event: Event) -> None:
-        severity, step, more = _HANDLERS.get(event.kind, LoopTrace._other)(self, event)
+        severity, step, more = _HANDLERS.get(event.kind, LoopTrace._other)(self, event, event.data)
         if self._signals.logs.wants(severity, self.tenant, self.loop_id):
             fields: Fields = {"node_id": event.node_id, "sequence": event.seq}
             fields |= step.fields() | more if step else more
@@ -103,20 +126,20 @@ class LoopTrace:
             step = self._agents.popitem()[1].end(outcome, category)
         return step
 
-    def _other(self, event: Event) -> Note:
+    def _other(self, event: Event, data: Payload) -> Note:
         return "debug", None, {}
 
-    def _input(self, event: Event) -> Note:
+    def _input(self, event: Event, data: UserInput) -> Note:
         life = self._agent(event).life
         if not event.depth:
             life.links = (*life.links, *self.callers)[:_MAX_LINKS]
             self.callers.clear()
         return "info", life, {}
 
-    def _turn_start(self, event: Event) -> Note:
+    def _turn_start(self, event: Event, data: TurnStart) -> Note:
         return "debug", self._agent(event).begin_turn(event.turn), {}
 
-    def _turn_end(self, event: Event) -> Note:
+    def _turn_end(self, event: Event, data: TurnEnd) -> Note:
         agent = self._agents.get(event.node_id)
         turn = agent.turn if agent else None
         # Of a turn cut short, only a later event says whether by an error or by the user.
@@ -124,112 +147,112 @@ class LoopTrace:
             agent.end_turn("success")
         return "debug", turn, {}
 
-    def _model_start(self, event: Event) -> Note:
-        model = self._signals.admitted["model"].label(event.payload["model"])
+    def _model_start(self, event: Event, data: ModelCallStart) -> Note:
+        model = self._signals.admitted["model"].label(data.model)
         return "debug", self._agent(event).begin_call(model), {}
 
-    def _model_retry(self, event: Event) -> Note:
-        wait = float(event.payload["wait_seconds"])
-        return "warn", self._agent(event).retry(_failure(event), wait), {}
+    def _model_retry(self, event: Event, data: ModelRetry) -> Note:
+        wait = data.wait_seconds
+        return "warn", self._agent(event).retry(_failure(data), wait), {}
 
-    def _model_end(self, event: Event) -> Note:
-        agent, payload = self._agent(event), event.payload
-        agent.spend(int(payload["input_tokens"]), int(payload["output_tokens"]))
+    def _model_end(self, event: Event, data: ModelCallEnd) -> Note:
+        agent = self._agent(event)
+        agent.spend(data.input_tokens, data.output_tokens)
         return "info", agent.end_call("success"), {}
 
-    def _summary(self, event: Event) -> Note:
-        spent = int(event.payload["tokens_spent"])
+    def _summary(self, event: Event, data: ContextSummarized) -> Note:
+        spent = data.tokens_spent
         self._metrics.add(("compaction_tokens_total", self.tenant), spent)
         return "info", None, {"tokens": spent}
 
-    def _tool_call(self, event: Event) -> Note:
-        tool = self._signals.admitted["tool"].label(event.payload["name"])
-        return "debug", self._agent(event).begin_tool(event.payload["id"], tool), {}
+    def _tool_call(self, event: Event, data: ToolCalled) -> Note:
+        tool = self._signals.admitted["tool"].label(data.name)
+        return "debug", self._agent(event).begin_tool(data.id, tool), {}
 
-    def _tool_result(self, event: Event) -> Note:
-        outcome = _among(_OUTCOMES, event.payload["outcome"])
+    def _tool_result(self, event: Event, data: ToolReturned) -> Note:
+        outcome = _among(_OUTCOMES, data.outcome)
         agent = self._agents.get(event.node_id)
-        step = agent.end_tool(event.payload["id"], outcome) if agent else None
+        step = agent.end_tool(data.id, outcome) if agent else None
         return "warn" if outcome in ("error", "timeout") else "info", step, {"outcome": outcome}
 
-    def _decision(self, event: Event) -> Note:
-        payload, tenant, add = event.payload, self.tenant, self._metrics.add
-        verdict, layer = _among(_VERDICTS, payload["verdict"]), _among(_LAYERS, payload["layer"])
+    def _decision(self, event: Event, data: PermissionDecision) -> Note:
+        tenant, add = self.tenant, self._metrics.add
+        verdict, layer = _among(_VERDICTS, data.verdict), _among(_LAYERS, data.layer)
         add(("permission_decisions_total", tenant, verdict, layer))
-        if (opinion := payload.get("classifier")) and not opinion["cached"]:
-            outcome = _among(_OUTCOMES, opinion["outcome"])
+        if (opinion := data.classifier) and not opinion.cached:
+            outcome = _among(_OUTCOMES, opinion.outcome)
             add(("permission_classifier_replies_total", tenant, outcome))
-        if (channel := _CHANNELS.get(payload["tool"])) and verdict != "ask":
+        if (channel := _CHANNELS.get(data.tool)) and verdict != "ask":
             add(("egress_decisions_total", tenant, channel, verdict))
-        if ask_id := payload.get("ask_id"):
+        if ask_id := data.ask_id:
             before = len(self._asks)
-            (self._asks.add if payload.get("waiting") else self._asks.discard)(ask_id)
+            (self._asks.add if isinstance(data, ApprovalRequest) else self._asks.discard)(ask_id)
             add(("approvals_waiting", tenant), len(self._asks) - before)
         agent = self._agents.get(event.node_id)
-        step = agent.tools.get(payload["tool_call_id"]) if agent else None
+        step = agent.tools.get(data.tool_call_id) if agent else None
         ruling = {"verdict": verdict, "decision_layer": layer}
         if step:
             step.facts |= ruling
         return "warn" if verdict == "deny" else "info", step, {**ruling}
 
-    def _spawn_start(self, event: Event) -> Note:
-        parent, child_id = self._agent(event), event.payload["child_node_id"]
-        call = parent.tools.get(event.payload["tool_call_id"]) or parent.life
+    def _spawn_start(self, event: Event, data: SpawnStart) -> Note:
+        parent, child_id = self._agent(event), data.child_node_id
+        call = parent.tools.get(data.tool_call_id) or parent.life
         step = begin("spawn", self.tenant, self.loop_id, child_id, call.context)
         self._agents[child_id] = Activity(self._signals, step)
         return "info", step, {}
 
-    def _spawn_done(self, event: Event) -> Note:
-        outcome = {"": "success", "cancelled": "cancelled"}.get(event.payload["err"], "error")
-        child = self._agents.pop(event.payload["child_node_id"], None)
+    def _spawn_done(self, event: Event, data: SpawnDone) -> Note:
+        outcome = {"": "success", "cancelled": "cancelled"}.get(data.err, "error")
+        child = self._agents.pop(data.child_node_id, None)
         return "warn" if outcome == "error" else "info", child.end(outcome) if child else None, {}
 
-    def _sandbox_start(self, event: Event) -> Note:
-        outcome = _among(_OUTCOMES, event.payload["outcome"])
+    def _sandbox_start(self, event: Event, data: SandboxStart) -> Note:
+        outcome = _among(_OUTCOMES, data.outcome)
         self._metrics.add(("sandbox_starts_total", self.tenant, outcome))
         key = "sandbox_start_duration_seconds", self.tenant, outcome
-        self._metrics.observe(key, float(event.payload["seconds"]), self.context(ROOT.id))
+        self._metrics.observe(key, data.seconds, self.context(ROOT.id))
         return "info" if outcome == "success" else "error", None, {"outcome": outcome}
 
-    def _sandbox_block(self, event: Event) -> Note:
-        reason = _among(("network", "read", "write"), event.payload["reason"])
+    def _sandbox_block(self, event: Event, data: SandboxBlock) -> Note:
+        reason = _among(("network", "read", "write"), data.reason)
         self._metrics.add(("sandbox_blocks_total", self.tenant, reason))
         return "warn", None, {"reason": reason}
 
-    def _trip(self, event: Event) -> Note:
+    def _trip(self, event: Event, data: RepetitionDetected) -> Note:
         self._agent(event).life.error_category = "repetition"
         return "warn", None, {}
 
-    def _error(self, event: Event) -> Note:
+    def _error(self, event: Event, data: RequestFailed) -> Note:
         agent = self._agent(event)
         category = agent.life.error_category or ("model" if agent.attempt else "loop")
         agent.life.error_category = category
-        agent.end_call(_failure(event))
+        agent.end_call(_failure(data))
         agent.end_turn("error")
         return "error", agent.life, {"outcome": "error", "error_category": category}
 
-    def _rest(self, event: Event) -> Note:
-        outcome = _STATUSES.get(event.payload["status"], "error")
+    def _rest(self, event: Event, data: LoopParked | LoopFinished) -> Note:
+        outcome = _STATUSES.get(data.status, "error")
         return "info", self._end_run(outcome), {"outcome": outcome}
 
 
-_HANDLERS: dict[str, Callable[[LoopTrace, Event], Note]] = {
-    "user.input": LoopTrace._input,
-    "turn.start": LoopTrace._turn_start,
-    "turn.end": LoopTrace._turn_end,
-    "model.call.start": LoopTrace._model_start,
-    "model.retry": LoopTrace._model_retry,
-    "model.call.end": LoopTrace._model_end,
-    "context.summarize": LoopTrace._summary,
-    "tool.call": LoopTrace._tool_call,
-    "tool.result": LoopTrace._tool_result,
-    "permission.decision": LoopTrace._decision,
-    "spawn.start": LoopTrace._spawn_start,
-    "spawn.done": LoopTrace._spawn_done,
-    "sandbox.start": LoopTrace._sandbox_start,
-    "sandbox.block": LoopTrace._sandbox_block,
-    "loop.detector.trip": LoopTrace._trip,
-    "error": LoopTrace._error,
-    "loop.parked": LoopTrace._rest,
-    "loop.finished": LoopTrace._rest,
+_HANDLERS: dict[str, Callable[[LoopTrace, Event, Any], Note]] = {
+    UserInput.kind: LoopTrace._input,
+    TurnStart.kind: LoopTrace._turn_start,
+    TurnEnd.kind: LoopTrace._turn_end,
+    ModelCallStart.kind: LoopTrace._model_start,
+    ModelRetry.kind: LoopTrace._model_retry,
+    ModelCallEnd.kind: LoopTrace._model_end,
+    ContextSummarized.kind: LoopTrace._summary,
+    ToolCalled.kind: LoopTrace._tool_call,
+    ToolReturned.kind: LoopTrace._tool_result,
+    PermissionDecision.kind: LoopTrace._decision,
+    SpawnStart.kind: LoopTrace._spawn_start,
+    SpawnDone.kind: LoopTrace._spawn_done,
+    SandboxStart.kind: LoopTrace._sandbox_start,
+    SandboxBlock.kind: LoopTrace._sandbox_block,
+    RepetitionDetected.kind: LoopTrace._trip,
+    RequestFailed.kind: LoopTrace._error,
+    LoopParked.kind: LoopTrace._rest,
+    LoopFinished.kind: LoopTrace._rest,
 }

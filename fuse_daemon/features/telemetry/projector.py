@@ -8,6 +8,7 @@ from contextvars import ContextVar
 
 from fuse_daemon.core.errors import FuseError, first_leaf
 from fuse_daemon.core.events import Event
+from fuse_daemon.core.payloads import ModelDelta
 from fuse_daemon.core.principal import Principal
 from fuse_daemon.engine.network_extensions import UnaryCall
 from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
@@ -75,7 +76,7 @@ class Projector(TelemetryHooks):
     def event(self, loop_id: str, event: Event) -> None:
         started, outcome = time.perf_counter(), "success"
         try:
-            if event.kind != "model.delta":
+            if event.kind != ModelDelta.kind:
                 self._traces[loop_id].apply(event)
         except Exception:
             # The loop goes on. The exception's text may quote a payload, so it is only counted.

@@ -36,7 +36,6 @@ class Bash(BuiltinTool[BashArguments]):
         "Only files and background jobs (`cmd &`) persist between calls."
     )
     arguments = BashArguments
-    essential = changes_workspace = True
 
     def __init__(self, shell: CommandRunner, files: WorkspaceFiles, default_seconds: int) -> None:
         super().__init__()

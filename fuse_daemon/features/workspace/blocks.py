@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 
 from fuse_daemon.core.events import Draft
+from fuse_daemon.core.payloads import SandboxBlock
 from fuse_daemon.engine.tool import CallContext
 from fuse_sandbox import plan
 from fuse_sandbox.spec import Mount
@@ -33,7 +34,7 @@ class BlockedAccess(Struct, frozen=True):
     text: str
 
     def event(self, call: CallContext) -> Draft:
-        return Draft("sandbox.block", {"reason": self.reason}, call.node, call.turn)
+        return Draft.of(SandboxBlock(self.reason), call.node, call.turn)
 
 
 def hidden(path: Path | str) -> BlockedAccess:

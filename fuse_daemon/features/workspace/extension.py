@@ -33,19 +33,14 @@ _WARM_UP_SECONDS = 0.25
 
 
 class Workspace(LoopExtension):
-    def __init__(
-        self,
-        context: LoopContext,
-        *,
-        extra_read_roots: Iterable[Path] = (),
-        stdio: tuple[int, ...] = (),
-    ) -> None:
+    def __init__(self, context: LoopContext, *, stdio: tuple[int, ...] = ()) -> None:
         self.root = repository_top(context)
         self._context = context
+        self._shared: list[Path] = []
         egress = Egress(context)
         self._host = self._supervisor = SandboxSupervisor(context)
         if context.config.sandbox.enabled:
-            wishes = (self.root, tuple(extra_read_roots), egress.network(), stdio)
+            wishes = (self.root, self._shared, egress.network(), stdio)
             self._supervisor = SandboxSupervisor(context, partial(lay_out, context, *wishes))
         self._files = files = WorkspaceFiles(context, self._supervisor)
         self._warming = anyio.CancelScope()
@@ -60,6 +55,9 @@ class Workspace(LoopExtension):
 
     def operations(self) -> Mapping[str, Operation]:
         return {"loop.jobs": self._list_jobs}
+
+    def share_read_only(self, paths: Iterable[Path]) -> None:
+        self._shared += paths
 
     async def read_file(self, path: Path | str, limit: int = 256 << 10) -> bytes:
         return await self._files.operate("read_bytes", str(path), limit)

@@ -61,8 +61,6 @@ class _FileTool(BuiltinTool[Args]):
 
 
 class _Change(_FileTool[Args]):
-    essential = changes_workspace = True
-
     @abstractmethod
     async def _diff(self, args: Args, call: CallContext | None) -> str:
         """Makes the change too, if there is a call."""
@@ -92,7 +90,6 @@ class ReadFile(_FileTool[ReadArguments]):
     name = "read_file"
     description = f"Read a text file as numbered lines; the first {DEFAULT_LINES} by default."
     arguments = ReadArguments
-    essential = concurrent = True
 
     async def execute(self, args: ReadArguments, call: CallContext) -> ToolResult:
         start = max(args.start_line, 1)
@@ -153,7 +150,6 @@ class ListDirectory(_FileTool[ListArguments]):
     name = "list_directory"
     description = "List a directory."
     arguments = ListArguments
-    concurrent = True
 
     async def execute(self, args: ListArguments, call: CallContext) -> ToolResult:
         return ToolResult(await self._text(call, "list_directory", args.path, args.glob))
@@ -171,7 +167,6 @@ class Grep(_FileTool[GrepArguments]):
     name = "grep"
     description = "Search files with a Python regular expression. Gives path:line:text."
     arguments = GrepArguments
-    concurrent = True
 
     async def execute(self, args: GrepArguments, call: CallContext) -> ToolResult:
         limit = min(args.max_results or DEFAULT_MATCHES, MAX_MATCHES)

@@ -11,6 +11,7 @@ from fuse_daemon.core.config.credentials import known_secrets
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.errors import first_leaf
 from fuse_daemon.core.events import Draft, Json
+from fuse_daemon.core.payloads import Notice
 from fuse_daemon.core.principal import DEFAULT_TENANT, Principal
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.scratch import Scratch
@@ -40,8 +41,8 @@ async def open_workspace(
 
     async def emit(*drafts: Draft) -> None:
         for draft in drafts:
-            if notice and draft.kind == "notice":
-                notice(draft.payload["text"])
+            if notice and isinstance(data := draft.data, Notice):
+                notice(data.text)
 
     fuse_home.mkdir(0o700, parents=True, exist_ok=True)
     scratch = Scratch(fuse_home, f"run-{os.urandom(6).hex()}")

@@ -10,6 +10,7 @@ from anyio.to_thread import run_sync
 
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import Draft
+from fuse_daemon.core.payloads import SandboxBlock, SandboxStart
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.features.workspace import blocks
 from fuse_daemon.features.workspace.layout import SandboxLayout, host_spec
@@ -120,7 +121,7 @@ class SandboxSupervisor:
         for path, kept in moved.items():
             self._notes.append(blocks.reserved(path).text)
             with suppress(FuseError):
-                await self._context.emit(Draft("sandbox.block", {"reason": "write"}))
+                await self._context.emit(Draft.of(SandboxBlock("write")))
                 await self._context.notice(
                     f"{path} appeared while a command or job ran, and none may make it. "
                     f"If it is yours, move it back from {kept} when they have ended."
@@ -144,7 +145,7 @@ class SandboxSupervisor:
                 await self._stop()
             if self._lay_out:
                 seconds = round(time.monotonic() - started, 4)
-                await context.emit(Draft("sandbox.start", {"outcome": outcome, "seconds": seconds}))
+                await context.emit(Draft.of(SandboxStart(outcome, seconds)))
         return sandbox
 
     async def _launch(self) -> Sandbox:

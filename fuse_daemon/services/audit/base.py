@@ -9,10 +9,10 @@ from msgspec import Struct
 from fuse_daemon.core.events import Json
 from fuse_daemon.services.store.base import Lease
 from fuse_policy.types import NETWORK
+from fuse_proto.tools import traits_of
 
 # Gets the `seq` of a committed record. What it commits reaches the disk together with the record.
 Announce = Callable[[int], Awaitable[None]]
-_MAIN_ARGUMENTS = ("command", "url", "path", "query", "label", "name")
 
 
 def call_text(tool: str, args: Mapping[str, object]) -> str:
@@ -21,8 +21,8 @@ def call_text(tool: str, args: Mapping[str, object]) -> str:
         return f"{args.get('host')}:{args.get('port')}"
     if tool == "grep":
         return f"{args.get('pattern')} in {args.get('path') or '.'}"
-    # A server's tool may have a `path` beside the argument that matters, so show them all.
-    main = [] if tool.startswith("mcp:") else [args[key] for key in _MAIN_ARGUMENTS if key in args]
+    # An MCP tool has no subject, so all its arguments are shown.
+    main = [args[key] for key in traits_of(tool).subject[:1] if key in args]
     return str(main[0]) if main else json.dumps(dict(args), ensure_ascii=False)
 
 

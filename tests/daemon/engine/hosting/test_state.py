@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from fuse_daemon.core.events import Draft, Event
 from fuse_daemon.engine.agent.history import History
 from fuse_daemon.engine.hosting.state import LoopState
-from fuse_daemon.engine.tool import ToolResult
 from fuse_daemon.services.models.base import AssistantMessage, ToolMessage
+from tests.support.events import payload
 
 
 @st.composite
@@ -25,9 +25,9 @@ def logs(draw):
                 ("permission.decision", ask | {"waiting": True}),
                 ("permission.decision", ask),
             ]
-            steps.append(("tool.result", {"id": id_, "name": "bash"} | ToolResult("ok").to_json()))
+            steps.append(("tool.result", {"id": id_, "name": "bash", "result": "ok"}))
         steps.append(("turn.end", {"turn": turn}))
-        drafts += [Draft(kind, payload, turn=turn) for kind, payload in steps]
+        drafts += [Draft(kind, payload(kind, **given), turn=turn) for kind, given in steps]
     return drafts[: draw(st.integers(1, len(drafts)))]
 
 

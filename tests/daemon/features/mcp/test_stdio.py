@@ -190,8 +190,8 @@ def test_without_servers_the_sdk_is_never_imported():
 import sys, types, anyio
 import fuse_daemon.app.service, fuse_daemon.api.net.jwks
 from fuse_daemon.core.config.schema import Config
-from fuse_daemon.features.mcp.extension import attach
-part = attach(types.SimpleNamespace(config=Config()))
+from fuse_daemon.features.mcp.extension import McpServers
+part = McpServers(types.SimpleNamespace(config=Config()))
 print(anyio.run(part.operations()["loop.mcp"], {}), part.tools())
 print({"mcp", "mcp_types", "httpx2", "jwt", "jsonschema"} & set(sys.modules))
 """

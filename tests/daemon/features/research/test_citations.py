@@ -1,7 +1,8 @@
 import pytest
 
-from fuse_daemon.core.events import ROOT, Event, Node
+from fuse_daemon.core.events import ROOT, Node
 from fuse_daemon.features.research.citations import Citations
+from tests.support.events import event
 
 pytestmark = pytest.mark.anyio
 
@@ -18,7 +19,7 @@ def anyio_backend():
 def after(*events, citations=None):
     citations = citations or Citations()
     for kind, payload, *node in events:
-        citations.observe(Event(1, 0, node[0] if node else "root", "", 0, 1, kind, payload))
+        citations.observe(event(kind, *node, **payload))
     return citations
 
 

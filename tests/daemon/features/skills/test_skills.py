@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -50,7 +51,11 @@ def skills(tmp_path, notices):
             emit=emit,
             tasks=None,
         )
-        return Skills(context)
+        shared = []
+        workspace = SimpleNamespace(root=context.workspace, share_read_only=shared.extend)
+        skills = Skills(context, workspace)
+        skills.read_roots = tuple(shared)
+        return skills
 
     return build
 

@@ -104,10 +104,9 @@ def test_a_failed_write_ends_the_run_as_an_error_of_the_store(tmp_path):
 def test_a_classifier_reply_counts_unless_it_was_cached():
     with open_rig() as rig:
         ask = {"tool_call_id": "c", "tool": "bash", "verdict": "ask", "layer": "classifier"}
+        report = {"model": "m", "verdict": "ask", "outcome": "timeout", "seconds": 1}
         for cached in False, True:
-            rig.emit(
-                "permission.decision", **ask, classifier={"cached": cached, "outcome": "timeout"}
-            )
+            rig.emit("permission.decision", **ask, classifier=report | {"cached": cached})
         assert total(rig.page(), "permission_classifier_replies_total", outcome="timeout") == 1
 
 
@@ -161,17 +160,17 @@ WORDS = {
     **dict.fromkeys(("id", "tool_call_id", "ask_id", "err"), ("", "c")),
     **dict.fromkeys(("name", "tool", "model"), ("bash", "network", "glm")),
     **dict.fromkeys(("outcome", "status"), ("success", "cancelled", "done")),
-    **dict.fromkeys(
-        ("input_tokens", "output_tokens", "tokens_spent", "wait_seconds", "seconds"), (0, 3)
-    ),
-    **dict.fromkeys(("content", "args", "result", "label", "reason", "command"), ()),
+    **dict.fromkeys(("content", "result", "label", "reason", "command"), ()),
     "verdict": ("ask", "deny"),
     "layer": ("rules",),
-    "waiting": (False,),
-    "classifier": (None, {"cached": False, "outcome": MARK}),
 }
+NUMBERS = ("input_tokens", "output_tokens", "tokens_spent", "wait_seconds", "seconds")
+REPORT = {"model": MARK, "verdict": MARK, "outcome": MARK, "cached": False, "seconds": 1}
 PAYLOADS = st.fixed_dictionaries(
     {key: st.sampled_from([*words, MARK]) for key, words in WORDS.items()}
+    | dict.fromkeys(NUMBERS, st.sampled_from([0, 3]))
+    | {"args": st.just({MARK: MARK}), "waiting": st.booleans()}
+    | {"classifier": st.sampled_from([None, REPORT])}
     | {"child_node_id": st.sampled_from(["agent-1", "agent-2"])}
 )
 EVENTS = st.tuples(

@@ -1,0 +1,62 @@
+"""The traits of each built-in tool. The gate, the engine and the client all read this one table.
+
+It is plain Python, as the one-shot client imports it.
+"""
+
+
+class Traits:
+    def __init__(
+        self,
+        *subject: str,
+        path: str = "",
+        reads: str = "",
+        edits: bool = False,
+        runs: bool = False,
+        harmless: bool = False,
+        concurrent: bool = False,
+        essential: bool = False,
+        contained: bool = False,
+    ) -> None:
+        # The arguments that say what a call is about. They are shown beside the tool's name.
+        self.subject = subject
+        # The argument that holds a path, and what is read there: `file`, `names` or `tree`.
+        self.path, self.reads = path, reads
+        # It changes the file at that path, or runs a command.
+        self.edits, self.runs = edits, runs
+        # It needs no approval. A rule's glob is matched against its first `subject` argument.
+        self.harmless = harmless
+        # Neighbouring calls in one reply run at the same time. The shell folds their results.
+        self.concurrent = concurrent
+        # A small model is offered it too.
+        self.essential = essential
+        # `loop_server.unattended: contained` may answer its asks.
+        self.contained = contained
+
+    @property
+    def changes_workspace(self) -> bool:
+        return self.edits or self.runs
+
+
+TOOLS = {
+    "bash": Traits("command", runs=True, essential=True, contained=True),
+    "read_file": Traits(
+        "path", path="path", reads="file", concurrent=True, essential=True, contained=True
+    ),
+    "write_file": Traits("path", path="path", edits=True, essential=True, contained=True),
+    "edit_file": Traits("path", path="path", edits=True, essential=True, contained=True),
+    "list_directory": Traits(
+        "path", "glob", path="path", reads="names", concurrent=True, contained=True
+    ),
+    "grep": Traits("pattern", "path", path="path", reads="tree", concurrent=True, contained=True),
+    "web_search": Traits("query", harmless=True, concurrent=True),
+    "web_fetch": Traits("url", concurrent=True, contained=True),
+    "skill": Traits("name", harmless=True, concurrent=True),
+    "spawn_agent": Traits("label", harmless=True, concurrent=True),
+    "ask_user": Traits("question", harmless=True),
+}
+_MCP_TOOL = Traits(contained=True)
+_UNKNOWN = Traits()
+
+
+def traits_of(tool: str) -> Traits:
+    return TOOLS.get(tool) or (_MCP_TOOL if tool.startswith("mcp:") else _UNKNOWN)
