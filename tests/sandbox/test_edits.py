@@ -123,3 +123,54 @@ def test_a_miss_names_what_looks_alike(content, old, named):
     hint = nearest(f"first\n{content}\nlast\n".encode(), old.encode())
     assert named in hint
     assert "only in tabs and spaces" not in hint
+
+
+async def test_a_file_lands_in_the_workspace_however_its_path_is_spelled(project):
+    for name, target in {
+        "alias": project.path,
+        "above": project.root,
+        "home/w": "../alias",
+    }.items():
+        (project.root / name).symlink_to(target)
+    (project.path / "around").symlink_to(project.root / "above/project")
+    project.environment["PWD"] = str(project.root / "alias")
+    starts = [f"{project.root}/alias", f"{project.root}/above/project", "~/w", "../alias", "around"]
+    async with project.open() as loop:
+        for number, start in enumerate([*starts, "absent/.."]):
+            path, file = f"{start}/new/{number}", project.path / f"new/{number}"
+            assert (await loop.call("write_file", path=path, content="old\n")).text.endswith(
+                f"/{number}."
+            )
+            await loop.call("edit_file", path=path, old_string="old", new_string="new")
+            assert file.read_text() == "new\n"
+            assert (await loop.call("read_file", path=path)).text == "1\tnew"
+            assert str(number) in (await loop.call("list_directory", path=f"{start}/new")).text
+        await loop.ok(f"echo shell > {project.root}/alias/by-bash")
+    assert (project.path / "by-bash").read_text() == "shell\n"
+
+
+async def test_a_write_that_does_not_reach_the_host_says_so(project, loop):
+    project.git("init", "-q")
+    for path in (f"{project.root}/beside/file", ".git/notes", "/var/tmp/file"):
+        assert (
+            "private to the sandbox" in (await loop.call("write_file", path=path, content="")).text
+        )
+    assert len(project.payloads("notice")) == 3
+    await loop.ok(f"ln -s {project.path} /tmp/link")
+    result = await loop.call("write_file", path="/tmp/link/file", content="")
+    assert result.is_error
+    assert f"leads to {project.path}/file" in result.text
+
+
+async def test_replace_all_changes_each_place_with_its_lines_ending(project, loop):
+    file = put(project.path / "file", b"aaa\r\nb a\nb\r\n")
+    result = await loop.call(
+        "edit_file", path="file", old_string="a", new_string="\\1\n", replace_all=True
+    )
+    assert result.text == "Edited file.\n[Replaced 4 places.]"
+    assert file.read_bytes() == b"\\1\r\n" * 3 + b"\r\nb \\1\n\nb\r\n"
+    put(file, "a" * 100_000)
+    result = await loop.call(
+        "edit_file", path="file", old_string="a", new_string="b" * 1000, replace_all=True
+    )
+    assert "larger than 16 MiB" in result.text

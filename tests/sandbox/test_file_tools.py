@@ -33,6 +33,7 @@ async def test_what_cannot_be_read_says_why(project, loop):
         ({"path": "."}, "list_directory"),
         ({"path": "pipe"}, "not a regular file"),
         ({"path": "cycle"}, "symbolic links"),
+        ({"path": "cycle/../short"}, "leads back to itself"),
         ({"path": "/dev/zero"}, "not a regular file"),
         ({"path": "short", "start_line": 9}, "only 1 lines"),
         ({"path": "short", "start_line": 9, "end_line": 2}, "before start_line"),
@@ -152,7 +153,7 @@ async def test_a_miss_shows_the_nearest_lines(project, loop):
         ("sum( items )", "\n52\t\treturn sum(items)"),
         ("nothing alike", "without line numbers."),
         ("   ", "without line numbers."),
-        ("items", "at lines 51 and 52. Add nearby lines to make it unique."),
+        ("items", "at lines 51 and 52. Add nearby lines to make it unique, or set replace_all."),
     ]:
         result = await loop.call("edit_file", path="file", old_string=old, new_string="x")
         assert result.is_error

@@ -29,7 +29,9 @@ async def test_only_git_ignored_matches_are_hidden(project, loop):
     assert "sandbox.hide" in await loop.fails("cat .env")
     await loop.fails("ln .env copy")
     await loop.fails("echo x > .env")
-    assert (await loop.call("grep", pattern="dummy")).text == "[No matches.]"
+    assert (await loop.call("grep", pattern="dummy", include_ignored=True)).text.startswith(
+        "[No matches.]"
+    )
     text = await loop.ok("git add -A && cat .env.example .env.shared venv/.env/pyvenv.cfg")
     assert text == "EXAMPLE=1SHARED=1VENV=1"
     assert (project.path / ".env").read_text() == SECRET

@@ -48,6 +48,8 @@ async def test_grep_leaves_out_what_git_ignores(project, loop):
     assert nothing == "[No matches.]"
     assert "a.bak" in note
     assert "include_ignored" in note
+    everything = await grep(loop, include_ignored=True)
+    assert (sorted(everything[: len(kept)]), len(everything)) == (kept, len(kept) + 9)
     assert (await listed(loop, "**/*.py"))[-1] == "src/made.py"
 
 
@@ -69,6 +71,7 @@ async def test_a_generated_folder_is_searched_if_named_or_tracked(project, loop)
     assert await grep(loop) == ["fixtures/venv/c.py", "web/[id]/page.js"]
     assert await listed(loop, "node_modules/left-pad/*.js") == ["node_modules/left-pad/index.js"]
     assert len(await grep(loop, glob="node_modules/**")) == 2
+    assert len(await grep(loop, include_ignored=True)) == 5
     assert len(await grep(loop, glob="**/node_modules/**/*.js")) == 2
     assert await grep(loop, glob="{env/lib,.hg}/*") == [".hg/hgrc", "env/lib/site.py"]
     assert await listed(loop, "web/[id]/*") == ["web/[id]/page.js"]

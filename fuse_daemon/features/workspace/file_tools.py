@@ -41,6 +41,10 @@ def with_notes(text: str, notes: Sequence[str]) -> str:
     return "\n".join(filter(None, [text.removesuffix("\n"), *(f"[{note}]" for note in notes)]))
 
 
+def _decoded(reply: bytes) -> str:
+    return reply[:_MAX_REPLY_BYTES].decode(errors="replace").replace("\0", "\ufffd")
+
+
 class _FileTool(BuiltinTool[Args]):
     def __init__(self, files: WorkspaceFiles) -> None:
         super().__init__()
@@ -56,22 +60,21 @@ class _FileTool(BuiltinTool[Args]):
     async def _text(
         self, call: CallContext | None, operation: str, path: str, *rest: object
     ) -> str:
-        reply = await self._files.operate(operation, path, *rest, call=call)
-        return reply[:_MAX_REPLY_BYTES].decode(errors="replace").replace("\0", "\ufffd")
+        return _decoded(await self._files.operate(operation, path, *rest, call=call))
 
 
 class _Change(_FileTool[Args]):
     @abstractmethod
-    async def _diff(self, args: Args, call: CallContext | None) -> str:
-        """Makes the change too, if there is a call."""
+    async def _change(self, args: Args, call: CallContext | None) -> tuple[bytes, list[str]]:
+        """The diff and notes. It makes the change only if there is a call."""
 
     async def preview(self, args: Json) -> str:
-        return await self._diff(self.arguments.model_validate(args), None)
+        diff, _ = await self._change(self.arguments.model_validate(args), None)
+        return _decoded(diff)
 
-    async def _apply(self, args: Args, call: CallContext, verb: str, path: str) -> ToolResult:
-        diff = await self._diff(args, call)
-        text = with_notes(f"{verb} {path}.", self._files.take_notes(path))
-        return ToolResult(text, details={"diff": diff})
+    async def _apply(self, args: Args, call: CallContext, summary: str) -> ToolResult:
+        diff, notes = await self._change(args, call)
+        return ToolResult(with_notes(summary, notes), details={"diff": _decoded(diff)})
 
 
 class ReadArguments(BaseModel):
@@ -107,17 +110,20 @@ class WriteFile(_Change[WriteArguments]):
     description = "Create or overwrite a file, and any missing directories."
     arguments = WriteArguments
 
-    async def _diff(self, args: WriteArguments, call: CallContext | None) -> str:
-        return await self._text(call, "write", args.path, args.content.encode(), bool(call))
+    async def _change(
+        self, args: WriteArguments, call: CallContext | None
+    ) -> tuple[bytes, list[str]]:
+        return await self._files.change("write", args.path, args.content.encode(), call=call)
 
     async def execute(self, args: WriteArguments, call: CallContext) -> ToolResult:
-        return await self._apply(args, call, "Wrote", args.path)
+        return await self._apply(args, call, f"Wrote {args.path}.")
 
 
 class EditArguments(BaseModel):
     path: FilePath
     old_string: Text
     new_string: Text
+    replace_all: bool = False
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
@@ -130,15 +136,17 @@ class EditArguments(BaseModel):
 
 class EditFile(_Change[EditArguments]):
     name = "edit_file"
-    description = "Replace old_string, which must occur exactly once in the file, with new_string."
+    description = "Replace old_string with new_string. Without replace_all, it must occur once."
     arguments = EditArguments
 
-    async def _diff(self, args: EditArguments, call: CallContext | None) -> str:
+    async def _change(
+        self, args: EditArguments, call: CallContext | None
+    ) -> tuple[bytes, list[str]]:
         old, new = args.old_string.encode(), args.new_string.encode()
-        return await self._text(call, "edit", args.path, old, new, bool(call))
+        return await self._files.change("edit", args.path, old, new, args.replace_all, call=call)
 
     async def execute(self, args: EditArguments, call: CallContext) -> ToolResult:
-        return await self._apply(args, call, "Edited", args.path)
+        return await self._apply(args, call, f"Edited {args.path}.")
 
 
 class ListArguments(BaseModel):
@@ -160,6 +168,7 @@ class GrepArguments(BaseModel):
     path: PathText = "."
     glob: PathText = Field("", description="Such as *.py")
     case_insensitive: bool = False
+    include_ignored: bool = Field(False, description="Also what git ignores, and node_modules")
     max_results: int = Field(DEFAULT_MATCHES, ge=0)
 
 
@@ -170,5 +179,5 @@ class Grep(_FileTool[GrepArguments]):
 
     async def execute(self, args: GrepArguments, call: CallContext) -> ToolResult:
         limit = min(args.max_results or DEFAULT_MATCHES, MAX_MATCHES)
-        options = (args.pattern, args.glob, args.case_insensitive, limit)
+        options = (args.pattern, args.glob, args.case_insensitive, limit, args.include_ignored)
         return ToolResult(await self._text(call, "grep", args.path, *options))

@@ -22,6 +22,7 @@ _ADVICE = {
     errno.ENOENT: "Check the path with list_directory.",
     errno.ENOTDIR: "A part of that path is a file.",
     errno.EEXIST: "A part of that path is a file.",
+    errno.ELOOP: "A link on that path leads back to itself.",
     errno.EACCES: "Check its mode with `ls -l`.",
     errno.ENOSPC: "Free some disk space. The file is unchanged.",
 }
@@ -30,6 +31,7 @@ _ADVICE = {
 class WorkspaceFiles:
     def __init__(self, context: LoopContext, supervisor: SandboxSupervisor) -> None:
         self._context, self._supervisor = context, supervisor
+        self._told: set[Path] = set()
 
     def expand(self, path: str) -> str:
         for name, directory in (
@@ -40,24 +42,34 @@ class WorkspaceFiles:
                 return f"{directory}{path[len(name) :]}"
         return path
 
-    def take_notes(self, written: str) -> list[str]:
-        notes, protection = self._supervisor.take_notes(), self._supervisor.protection
-        target = real(self._context.workspace / written)
-        if protection and not protection.layers.is_shared(target):
-            notes.append("That directory is private to the sandbox: the user cannot see the file.")
-        return notes
-
     async def operate(
         self, operation: str, path: str, *arguments: object, call: CallContext | None = None
     ) -> bytes:
+        return (await self._reply(operation, path, arguments, call))[0]
+
+    async def change(
+        self, operation: str, path: str, *arguments: object, call: CallContext | None
+    ) -> tuple[bytes, list[str]]:
+        """The diff, and notes for the result. With no `call`, it only previews."""
+        diff, note = (await self._reply(operation, path, (*arguments, bool(call)), call))[:2]
+        if not call:
+            return diff, []
+        notes = [note[:4000].decode(errors="replace"), await self._note_if_private(path)]
+        return diff, [*filter(None, notes), *self._supervisor.take_notes()]
+
+    async def _reply(
+        self, operation: str, path: str, arguments: tuple[object, ...], call: CallContext | None
+    ) -> list[bytes]:
         seconds = self._context.config.agents.tool_timeout_seconds
         async with self._supervisor.use() as sandbox:
             protection = self._supervisor.protection
             # This only explains. The sandbox's mounts are what refuses.
             target = real(self._context.workspace / path)
             if not (block := _foreseen(operation, target, path, protection)):
+                inside = self._in_sandbox(path, target)
                 try:
-                    return await sandbox.operate(operation, path, *arguments, timeout=seconds)
+                    fields = await sandbox.reply_to(operation, inside, *arguments, timeout=seconds)
+                    return [*fields, b"", b""]
                 except TimeoutError:
                     advice = f"Stopped after {seconds} s. Ask for less at a time."
                     raise LimitReached(advice) from None
@@ -67,6 +79,45 @@ class WorkspaceFiles:
         if call:
             await self._context.emit(block.event(call))
         raise Forbidden(block.text)
+
+    def _in_sandbox(self, path: str, target: Path) -> str:
+        """A path may reach a shared file through one of the host's links that the sandbox lacks."""
+        workspace, protection = self._context.workspace, self._supervisor.protection
+        written = os.path.abspath(workspace / path)
+        direct = written == str(target) and ".." not in path.split("/")
+        # The links in /proc differ for each process.
+        if (
+            direct
+            or written.startswith(("/proc/", "/dev/fd/", "/dev/std"))
+            or _loops(workspace / path)
+        ):
+            return path
+        if protection and not protection.layers.is_shared(target):
+            return path
+        name = target.relative_to(workspace) if target.is_relative_to(workspace) else target
+        return f"{name}/" if path.endswith("/") else str(name)
+
+    async def _note_if_private(self, path: str) -> str:
+        """Tells the model, and once for each directory the user, of a file that the host lacks."""
+        protection, target = self._supervisor.protection, real(self._context.workspace / path)
+        if not protection or protection.layers.shows(target):
+            return ""
+        note = f"{target} is private to the sandbox: it is not on the user's machine."
+        if protection.layers.is_shared(target):
+            note = f"{target} is in a copy that is private to the sandbox, and may stay there."
+        if target.parent not in self._told:
+            self._told.add(target.parent)
+            await self._context.notice(note.replace("the user's", "your"))
+        return note
+
+
+def _loops(path: Path) -> bool:
+    """`real` finds a way past such a link, where the gate and the kernel find none."""
+    try:
+        path.stat()
+    except OSError as error:
+        return error.errno == errno.ELOOP
+    return False
 
 
 def _foreseen(

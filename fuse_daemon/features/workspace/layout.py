@@ -1,4 +1,4 @@
-"""What a loop's config and place make of its sandbox."""
+"""Builds the sandbox's mounts from the config and the workspace."""
 
 import hashlib
 import os
@@ -8,12 +8,19 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.core.errors import BadRequest, NotFound
 from fuse_daemon.engine.context import LoopContext
 from fuse_sandbox.plan import within
 from fuse_sandbox.spec import Mount, Network, Spec
 from fuse_sandbox.view.mirrors import mirrors
-from fuse_sandbox.view.roots import Roots, aliases, enclosing_dot_git, is_mountable, real
+from fuse_sandbox.view.roots import (
+    Roots,
+    aliases,
+    enclosing_dot_git,
+    is_mountable,
+    real,
+    shell_aliases,
+)
 from fuse_sandbox.view.toolchains import toolchain_mounts
 from fuse_sandbox.view.variables import CACHE, variables
 
@@ -25,6 +32,20 @@ class SandboxLayout(Struct, frozen=True):
     # What fuse keeps for this project. Only its `cache` is mounted.
     state: Path
     warnings: tuple[str, ...]
+    # Of the shared directories, when they were mounted.
+    identities: tuple[tuple[int, int], ...]
+
+    def is_outdated(self) -> bool:
+        """A mount stays with its directory when the host deletes, moves or replaces that."""
+        return self.identities != _identities(self.roots)
+
+
+def require_workspace(context: LoopContext) -> None:
+    if not os.path.isdir(context.workspace):
+        raise NotFound(
+            f"The workspace {context.workspace} no longer exists: it was deleted or moved. "
+            "Nothing was run. The user can restore it, or start fuse in another directory."
+        )
 
 
 def repository_top(context: LoopContext) -> Path:
@@ -70,6 +91,7 @@ def lay_out(
 
     mounts = [Mount.link(CACHE, home / ".cache"), *aliases(home, context.user_home)]
     if not remote:
+        mounts += shell_aliases(roots, context.environment.get("PWD", ""))
         mounts += toolchain_mounts(roots, context.environment)
     mounts += [mount for path in extra_read_roots for mount in roots.read_only(Path(path))]
     mounts += [alias for path in (*written, *read) for alias in aliases(real(path), path)]
@@ -82,7 +104,21 @@ def lay_out(
         for port in context.config.sandbox.network.host_ports
         if port not in network.host_ports
     )
-    return SandboxLayout(roots, spec, state, warnings)
+    return SandboxLayout(roots, spec, state, warnings, _identities(roots))
+
+
+def _identities(roots: Roots) -> tuple[tuple[int, int], ...]:
+    def identity(root: Path) -> tuple[int, int]:
+        try:
+            status = root.stat()
+        except OSError:
+            return 0, 0
+        return status.st_dev, status.st_ino
+
+    # A command can replace a root that lies inside another, and the outer mount shows that.
+    shared = roots.shared()
+    nested = (root for root in shared if within(root.parent, roots.writable))
+    return tuple(map(identity, sorted({*shared} - {*nested} | {roots.workspace})))
 
 
 def _root_mounts(roots: Roots) -> list[Mount]:

@@ -82,6 +82,15 @@ def aliases(source: Path, named: Path) -> list[Mount]:
     return [] if source == named else [Mount.link(source, named)]
 
 
+def shell_aliases(roots: Roots, directory: str) -> list[Mount]:
+    """The project under the name that the user's shell has for it, which may hold a link."""
+    path = Path(directory)
+    if not path.is_absolute() or real(path) != roots.workspace:
+        return []
+    named = next(up for up in (*reversed(path.parents), path) if within(real(up), [roots.top]))
+    return aliases(real(named), named)
+
+
 def enclosing_dot_git(workspace: Path, home: Path) -> Path | None:
     """The `.git` above a workspace. One at HOME or higher would open all of HOME to the sandbox."""
     for folder in workspace.parents:

@@ -19,7 +19,7 @@ def write(path: str, content: bytes, apply: bool) -> list[bytes]:
     return _change(path, before, in_style_of(path, before, content), apply)
 
 
-def edit(path: str, old: bytes, new: bytes, apply: bool, replace_all: bool = False) -> list[bytes]:
+def edit(path: str, old: bytes, new: bytes, replace_all: bool, apply: bool) -> list[bytes]:
     import re
 
     require_direct(path)
@@ -41,7 +41,7 @@ def edit(path: str, old: bytes, new: bytes, apply: bool, replace_all: bool = Fal
         first, second = (before.count(b"\n", 0, at) + 1 for at in (start, again.start()))
         raise Refusal(
             f"old_string is in {path} more than once, as at lines {first} and {second}. "
-            "Add nearby lines to make it unique."
+            "Add nearby lines to make it unique, or set replace_all."
         )
     with_crlf = new.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
     mostly_crlf, line_end, size = uses_crlf(before), -1, len(before)
@@ -62,8 +62,11 @@ def edit(path: str, old: bytes, new: bytes, apply: bool, replace_all: bool = Fal
 
 
 def require_direct(path: str) -> None:
+    """The daemon has resolved the host's links. One that is left leads where no gate has looked."""
     if path.endswith("/"):
         raise Refusal(f"{path} names a directory. Name a file.")
+    if (real := os.path.realpath(path)) != os.path.abspath(path):
+        raise Refusal(f"In the sandbox, {path} leads to {real}. Name that path.")
 
 
 def require_encodable(path: str, before: bytes, text: bytes) -> None:
@@ -98,7 +101,7 @@ def load(path: str) -> bytes:
 def check_change(path: str) -> str:
     """Refuses a file that cannot be changed. Returns a note on what changes with it."""
     require_writable(path)
-    names = ", ".join(other_names(os.path.realpath(path))[:10])
+    names = ", ".join(other_names(path)[:10])
     return f"A hard link makes {path} the same file as {names}." if names else ""
 
 
@@ -106,5 +109,5 @@ def _change(path: str, before: bytes, after: bytes, apply: bool, note: str = "")
     note = f"{note} {check_change(path)}".strip()
     diff = unified(os.fsencode(os.path.relpath(path)), before, after)
     if apply:
-        save(os.path.realpath(path), before, after)
+        save(path, before, after)
     return [diff, os.fsencode(note)]

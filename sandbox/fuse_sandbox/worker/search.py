@@ -44,7 +44,7 @@ def list_directory(path: str, glob: str) -> list[bytes]:
 
 
 def grep(
-    path: str, pattern: str, glob: str, ignore_case: bool, limit: int, include_ignored: bool = False
+    path: str, pattern: str, glob: str, ignore_case: bool, limit: int, include_ignored: bool
 ) -> list[bytes]:
     import re
 
