@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from fuse_daemon.core import payloads
+
 ROOT = Path(__file__).parent.parent
 THREATS = sorted(path for path in ROOT.glob("threat_model/*.md") if path.name != "README.md")
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("threat_model/*.md")])
@@ -16,16 +18,30 @@ def test_each_threat_names_a_test_that_exists(page):
     rows = [line for line in page.read_text().splitlines() if line.startswith("|")][2:]
     assert rows
     for row in rows:
+        cells = re.split(r"(?<!\\)\|", row)[1:-1]
+        assert len(cells) == 4, f"not a threat, its defence, its test and the remaining risk: {row}"
+        assert NAMED_TEST.search(cells[2]), f"the third cell names no test: {row}"
         named = NAMED_TEST.findall(row)
-        assert named or "None" in row, f"neither a test nor 'None': {row}"
         for file, name in named:
             assert f"def {name}(" in (ROOT / file).read_text(), f"{file} has no {name}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.name}")
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_the_events_page_lists_every_kind():
+    page = (ROOT / "docs/events.md").read_text()
+    assert [kind for kind in payloads._KINDS if kind and f"`{kind}`" not in page] == []
 
 
 def test_the_indexes_list_every_page():
@@ -34,4 +50,4 @@ def test_the_indexes_list_every_page():
         ("threat_model/README.md", THREATS),
     ):
         text = (ROOT / index).read_text()
-        assert [page.name for page in pages if f"{page.name})" not in text] == []
+        assert [page.name for page in pages if not re.search(rf"[(/]{page.name}\)", text)] == []

@@ -76,13 +76,16 @@ def test_a_typed_command_is_gated_and_the_model_learns_of_it(fuse, model):
 
 
 def test_a_parked_loop_sleeps_unless_a_job_lives(fuse, model):
-    fuse.configure(daemon={"sleep_after": "100ms", "jobs_timeout": "500ms"})
+    fuse.configure(daemon={"sleep_after": "100ms", "jobs_timeout": "100ms"})
     model.script(call("bash", command="sleep 987 >/dev/null 2>&1 &"), say("Up."), say("Awake."))
 
     with fuse.connect() as rpc:
         loop_id = rpc.start("go", mode="off")
         rpc.until("loop.parked")
-        time.sleep(1)
+        # Loops with no job fall asleep meanwhile, so both times have passed.
+        for _ in range(2):
+            rpc.call("loop.start", interactive=True)
+            wait_for(lambda: rpc.call("daemon.status")["loops"] <= 1)
         assert "sleep" in json.dumps(rpc.call("loop.jobs", loop_id=loop_id))
     wait_for(lambda: not fuse.daemon().children())
 

@@ -257,15 +257,16 @@ def test_a_late_takeover_does_not_reopen_a_loop_that_has_finished(cluster):
 @pytest.mark.parametrize("lease_ttl", ["10m", "1s"])
 def test_a_database_restart_loses_nothing_and_repeats_no_tool(cluster, postgres, lease_ttl):
     two = cluster(lease_ttl=lease_ttl)
-    loop_id = two.clients[0].start(plan(f"{mark('one')}; {WAIT_FOR_GO}", mark("two")))
+    loop_id = two.clients[0].start(plan(f"{mark('one')}; {WAIT_FOR_GO}; touch ended", mark("two")))
     wait_for(lambda: two.ran() == ["one"])
     with ThreadPoolExecutor() as pool:
         observers = [pool.submit(follow, [client], loop_id) for client in two.clients]
         postgres.stop("immediate")
+        short_lease_ends = time.time() + (lease_ttl == "1s")
         try:
             # The tool's result has nowhere to go.
             (two.work / "go").touch()
-            time.sleep(1)
+            wait_for(lambda: (two.work / "ended").exists() and time.time() > short_lease_ends)
         finally:
             postgres.start()
         first, second = (observer.result() for observer in observers)

@@ -4,7 +4,6 @@ import gzip
 import json
 import socket
 import subprocess
-import time
 
 import h2.connection
 import h2.events
@@ -228,7 +227,7 @@ def test_stalled_readers_cost_little_slow_nobody_and_are_cleaned_up(server):
             stalled.post(f"{SERVICE}/Observe", request)
             stalled.until(h2.events.ResponseReceived)
         assert server.client().run("hi")[-1]["payload"]["status"] == "done"
-        time.sleep(0.5)
+        wait_for(lambda: process.cpu_percent(0.1) == 0)
         # Both are still open: nothing has read the whole log into a buffer for them.
         assert eve.refusal("Observe", loop_id=loop_id)[0] == "RESOURCE_EXHAUSTED"
         assert process.memory_info().rss - before < 20 << 20

@@ -104,7 +104,7 @@ async def test_setup_errors_name_the_fix(open_web, site, brave, tavily):
 @pytest.mark.parametrize("query", ["", "  ", "x" * 401, "a " * 51], ids=len)
 async def test_a_query_past_the_limits_is_not_sent(open_web, site, brave, query):
     error = await open_web(brave).error("web_search", query=query)
-    assert "400 characters" in error or "50 words" in error
+    assert ("50 words" if query.count("a") > 50 else "400 characters") in error
     assert site.visits == []
 
 

@@ -72,7 +72,7 @@ async def test_a_locked_database_is_awaited_while_reads_go_on(site, monkeypatch)
             other.execute("BEGIN IMMEDIATE")
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(store.append, lease, [Draft("note", {})])
-                await anyio.sleep(0.05)
+                await anyio.wait_all_tasks_blocked()
                 assert await read_all(store) == []
                 other.execute("COMMIT")
             assert len(await read_all(store)) == 1
