@@ -85,7 +85,7 @@ def parse(command: str, argv: list[str]) -> Options:
 
 
 def nearest(word: str, names: tuple[str, ...]) -> str | None:
-    """The name that one slip of the fingers turns into `word`."""
+    """Returns the name that is one typo away from `word`, if there is one."""
     return next((name for name in names if len(name) > 3 and _one_edit(word.lower(), name)), None)
 
 
@@ -97,7 +97,7 @@ def _one_edit(typed: str, name: str) -> bool:
 
 
 def _is_flag(argument: str) -> bool:
-    """A quoted task may start with a dash, as a Markdown list does."""
+    """Tells a flag from a quoted task that starts with a dash, as a Markdown list does."""
     name = argument.partition("=")[0]
     return name.startswith("-") and name != "-" and len(name.split()) == 1
 

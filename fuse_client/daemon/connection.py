@@ -17,7 +17,7 @@ _READ_AHEAD = 10_000
 
 
 def dial() -> "Connection | None":
-    """None if no daemon answers."""
+    """Connects to the daemon. Returns None if none answers."""
     path = socket_path(fuse_home())
     link = socket.socket(socket.AF_UNIX)
     try:
@@ -112,7 +112,7 @@ class Connection:
         return self.events
 
     def receive(self, seconds: float | None) -> bool:
-        """Takes in what has arrived. False if nothing did in time."""
+        """Reads the messages that have arrived. Returns False if none came in time."""
         if not select.select([self.link], [], [], seconds)[0]:
             return False
         try:

@@ -1,4 +1,4 @@
-"""What crosses the socket, without I/O: JSON-RPC lines, and the events in them."""
+"""Encodes and decodes the socket's JSON-RPC lines, and classifies events. It does no I/O."""
 
 import json
 
@@ -40,7 +40,7 @@ def is_ask(event: Json) -> bool:
 
 
 def settled_ask(event: Json) -> str | None:
-    """The id of the ask that this event is the outcome of."""
+    """Returns the id of the ask that this event answers, if it answers one."""
     if event["kind"] in ("question.answer", "permission.decision") and not is_ask(event):
         return str(event["payload"].get("ask_id") or "") or None
     return None

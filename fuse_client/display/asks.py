@@ -1,4 +1,4 @@
-"""What a person reads before answering. Nothing that the call would do is ever left out."""
+"""Formats approval prompts. A prompt never leaves out anything that the call would do."""
 
 import json
 
@@ -19,7 +19,7 @@ _COVERED_BY_DIFF = ("content", "old_string", "new_string")
 
 
 def answer_keys(ask: Json) -> dict[str, str]:
-    """Key to answer, for the answers that the daemon offers."""
+    """Maps each key to its answer, for the answers that the daemon offers."""
     offered = ask.get("options") or ("once", "no")
     return {key: answer for answer, (key, _) in _KEYS.items() if answer in offered}
 

@@ -13,12 +13,12 @@ _MOST_LISTED = 30
 
 
 def by_host(ask: Json) -> bool:
-    """False where a rule asked, as that ask is about one URL."""
+    """Whether the ask covers a whole host. An ask that a rule caused covers one URL only."""
     return ask.get("tool") == "web_fetch" and len(ask.get("options") or ()) > 2
 
 
 def gathered(ask: Json, waiting: Iterable[Json]) -> Json:
-    """`ask`, with the like of it under `hosts`. It comes first, and so does its host."""
+    """Returns `ask` with all waiting fetches grouped under `hosts`, its own host first."""
     if not by_host(ask):
         return ask
     others = [other for other in waiting if by_host(other) and other["ask_id"] != ask["ask_id"]]
@@ -39,7 +39,7 @@ def lines(ask: Json, paint: Paint) -> list[str]:
 
 
 def answers(ask: Json, answer: Json) -> list[Json]:
-    """The parameters of each `loop.answer`. A grant settles the rest of its host by itself."""
+    """Returns the parameters of each `loop.answer`. One grant covers a host's other asks."""
     groups = list(ask.get("hosts", {}).values()) or [[ask]]
     if answer.get("answer") == EVERY_HOST:
         return [{"ask_id": group[0]["ask_id"], "answer": "session"} for group in groups]
@@ -48,5 +48,5 @@ def answers(ask: Json, answer: Json) -> list[Json]:
 
 
 def _url(ask: Json) -> str:
-    """As the gate read it."""
+    """Returns the URL as the gate parsed it."""
     return str(ask["segments"][0]["text"])

@@ -56,7 +56,7 @@ class ShellCompleter(Completer):
 
 
 def take_suggestion(draft: Buffer) -> bool:
-    """What Enter does to a half-typed command or file name, in place of sending it."""
+    """Completes a half-typed command or file name when Enter is pressed."""
     if not (menu := draft.complete_state) or not menu.completions:
         return False
     word = menu.original_document.get_word_before_cursor(WORD=True).lower()

@@ -66,7 +66,7 @@ class Conversation:
             await self._start(text)
 
     async def ready(self) -> None:
-        """Makes sure of a loop that takes input, and that its events come here."""
+        """Starts or resumes the loop if needed, and subscribes to its events."""
         if not self.state.loop_id:
             await self._start("")
         elif self._ended or (self._foreign and not self.state.working):

@@ -25,7 +25,7 @@ class MessageHistory(History):
                 yield str(message)
 
     def store_string(self, string: str) -> None:
-        """Typed text stays in memory."""
+        """Writes nothing: text as it was typed may hold a secret."""
 
     def save(self, loop_id: str, message: str) -> None:
         if len(message) > _MAX_MESSAGE_CHARACTERS:

@@ -23,7 +23,7 @@ class Panel:
         raise NotImplementedError
 
     def press(self, key: str, typed: str) -> bool:
-        """False if the key is not the panel's."""
+        """Handles a key. Returns False if the panel has no use for it."""
         raise NotImplementedError
 
 

@@ -87,7 +87,7 @@ class Prompts:
         return [f"{paint('┃', colour)} {row}" for row in rows[-max(room, 1) :]]
 
     def _fitted_body(self, panel: Panel, width: int, room: int) -> list[str]:
-        """A body that does not fit goes to the scrollback whole."""
+        """Returns the panel's body. One that does not fit is printed whole in the scrollback."""
         paint = self._screen.paint
         if not self._body or self._body[0] != (panel, width):
             wrapped = [row for line in panel.body(paint) for row in wrap(line, width, "  ")]

@@ -35,7 +35,7 @@ class FrameOutput(Vt100_Output):
 
 
 class ReflowRenderer(Renderer):
-    """A terminal that narrows wraps the rows on it, so there are more of them to erase."""
+    """Also erases the extra rows that a terminal makes by wrapping when it narrows."""
 
     def erase(self, leave_alternate_screen: bool = True) -> None:
         screen, columns = self.last_rendered_screen, _size().columns
@@ -85,7 +85,7 @@ class Scrollback:
         self.redraw()
 
     def say(self, text: str, style: str = "", *, mark: str = " ") -> None:
-        """A paragraph of fuse's own. `text` is printable already."""
+        """Prints a message from fuse itself. `text` must be printable already."""
         rows = [row for line in text.split("\n") for row in wrap(line, self.width - 3)]
         marked = [f"{' ' if index else mark} {row}" for index, row in enumerate(rows)]
         self.add([self.paint(row, style) for row in marked], spaced=True)

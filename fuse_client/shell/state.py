@@ -84,7 +84,7 @@ class LoopView:
             self._update_facts(event)
 
     def describe(self, facts: Json) -> None:
-        """Takes a `loop.describe`, which also knows what came before the replayed events."""
+        """Applies a `loop.describe` reply, which also covers events that were not replayed."""
         self.facts = facts
         known = facts.get("last_seq", 0)
         waiting = {event["payload"]["ask_id"]: event for event in facts.get("asks") or ()}

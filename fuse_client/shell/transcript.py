@@ -27,14 +27,14 @@ class Transcript:
         self._warned: set[str] = set()
 
     def warn(self, warnings: list[str] | None) -> None:
-        """Each once, though every wake of the loop repeats it as a notice."""
+        """Shows each warning once, although the daemon repeats them whenever the loop wakes."""
         for warning in warnings or ():
             if warning not in self._warned:
                 self._warned.add(warning)
                 self._screen.say(printable(warning), "yellow", mark="!")
 
     def show(self, event: Json, state: LoopView) -> None:
-        """Call before the state takes the event."""
+        """Prints an event. Call it before the event is applied to the state."""
         payload, say = event["payload"], self._screen.say
         agent = state.agents.get(event["node_id"])
         label = self._paint(f"[{one_line(agent.label)}] ", "magenta") if agent else ""
@@ -147,7 +147,7 @@ class Transcript:
         return [self._paint(f"  │ {line}".rstrip(), "dim") for line in lines]
 
     def _fold(self, rows: list[str], limit: int) -> list[str]:
-        """Keeps both ends: a command's verdict is usually on its last lines."""
+        """Hides the middle of long output. A command's result is usually on its last lines."""
         if len(rows) <= limit + 1:
             return rows
         self._folded = rows

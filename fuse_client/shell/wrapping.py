@@ -38,7 +38,7 @@ def wrap(line: str, width: int, indent: str = "") -> list[str]:
 
 
 def flow(items: list[str], separator: str, width: int) -> list[str]:
-    """As many whole items on each row as fit."""
+    """Puts as many whole items on each row as fit."""
     rows: list[str] = []
     for item in items:
         if rows and width_of(rows[-1] + separator + item) <= width:

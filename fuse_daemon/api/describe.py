@@ -1,4 +1,4 @@
-"""What the shell's status line, menus and session list show."""
+"""Describes loops for the shell's status line, menus and session list."""
 
 from pathlib import Path
 

@@ -48,7 +48,7 @@ class Peer:
             tasks.cancel_scope.cancel()
 
     async def _lines(self) -> AsyncIterator[bytes | None]:
-        """None stands for a line that is too long, which is skipped."""
+        """Yields each line, or None in place of one that is too long."""
         pending, skipping = bytearray(), False
         with suppress(*_GONE):
             async for chunk in self._receive:

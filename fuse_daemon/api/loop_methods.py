@@ -46,7 +46,7 @@ class Client(BaseModel):
 
 
 class LocalParams(Params):
-    """What only the user's own `fuse` command may send."""
+    """The parameters that only the user's own `fuse` command may send."""
 
     client: Client | None = None
     mode: Mode | None = None
@@ -65,7 +65,7 @@ class LocalParams(Params):
 
 
 class LoopMethods:
-    """One connection's."""
+    """The public methods for one connection."""
 
     def __init__(self, loops: Loops, peer: Peer, origin: Callable[[], LoopRequest]) -> None:
         """`origin` gives the directory and environment of a caller that sends none."""

@@ -1,4 +1,4 @@
-"""A loop's own tools for another program's model, over MCP on stdio."""
+"""Serves a loop's tools to another program, over MCP on stdio."""
 
 import json
 from collections.abc import AsyncIterator, Mapping

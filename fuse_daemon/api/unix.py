@@ -26,7 +26,7 @@ log = logging.getLogger("fuse")
 
 
 def claim(fuse_home: Path) -> int | None:
-    """The lock that makes this process the home's one daemon, or None if another is."""
+    """Locks fuse's home for this daemon. Returns None if another daemon has the lock."""
     directory = Path(socket_path(str(fuse_home))).parent
     try:
         fuse_home.mkdir(0o700, parents=True, exist_ok=True)
@@ -45,7 +45,7 @@ def claim(fuse_home: Path) -> int | None:
 
 
 def listen(fuse_home: Path) -> socket.socket:
-    """After `claim`, so whatever lies at the path is stale."""
+    """Binds the socket, and replaces a stale one. Call `claim` first."""
     path = socket_path(str(fuse_home))
     listener = socket.socket(socket.AF_UNIX)
     try:
@@ -111,7 +111,7 @@ def _peer(stream: SocketStream) -> tuple[int, int]:
 
 
 def _origin(pid: int) -> LoopRequest:
-    """A program that speaks only the public methods works where it runs, like `loop-server`."""
+    """Uses the calling process's directory and environment, as `loop-server` does."""
     try:
         directory = Path(os.readlink(f"/proc/{pid}/cwd"))
         entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")

@@ -95,7 +95,7 @@ class PreparedLoop(Struct, frozen=True):
 
     @property
     def _serves_tools(self) -> bool:
-        """`fuse mcp-server`: another program's model calls, and borrows no MCP login."""
+        """Whether this is `fuse mcp-server`, which has no model and uses no MCP server."""
         return self.loop_request.binding == "mcp-server"
 
     def warnings(self) -> Sequence[str]:

@@ -1,4 +1,4 @@
-"""What a loop would get, for a shell whose loop has not started."""
+"""Describes the loop that a shell would start: its model, mode and skills."""
 
 from fuse_daemon.app.compose import LoopFactory
 from fuse_daemon.app.skill_menu import find_skills

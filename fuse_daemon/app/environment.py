@@ -1,4 +1,4 @@
-"""Where a loop works and with what config: the user's own, or a remote principal's private one."""
+"""Resolves a loop's workspace, config and secrets, for the local user or a remote principal."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -4,7 +4,7 @@ import logging
 
 
 class FuseError(Exception):
-    """Its message names the cause and the fix."""
+    """An error for the user. Its message names the cause and the fix."""
 
 
 class BadRequest(FuseError):
@@ -36,7 +36,7 @@ class TimedOut(FuseError):
 
 
 def first_leaf(error: BaseException) -> BaseException:
-    """What went wrong, out of the groups that task groups wrap it in."""
+    """Unwraps the first real error from a task group's exception groups."""
     return first_leaf(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
@@ -45,7 +45,7 @@ def outcome_of(error: Exception) -> str:
 
 
 def explain(error: Exception) -> str:
-    """Words for a user or a model. Logs a bug's traceback."""
+    """Returns a message for a user or a model. For a bug, it logs the traceback."""
     cause = first_leaf(error)
     if isinstance(cause, FuseError):
         return str(cause)

@@ -1,4 +1,4 @@
-"""Who a loop works for."""
+"""The identity for which a loop works: the local user, or a remote caller."""
 
 from msgspec import Struct
 

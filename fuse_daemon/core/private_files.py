@@ -10,25 +10,25 @@ from pathlib import Path
 
 
 def file_name(*names: str) -> str:
-    """Readable, and by its digest unlike that of any other names, whatever they hold."""
+    """Returns a readable file name, which a digest makes unique to these names."""
     digest = hashlib.sha256(json.dumps(names).encode()).hexdigest()[:16]
     return f"{re.sub('[^A-Za-z0-9_-]', '_', '-'.join(names))[:48]}-{digest}"
 
 
 def make_private(folder: Path) -> None:
-    """`mkdir(parents=True)` would give its mode to the last folder only."""
+    """Creates a folder and its missing parents, each with mode 0700."""
     if not folder.is_dir():
         make_private(folder.parent)
         folder.mkdir(0o700, exist_ok=True)
 
 
 def create_whole(path: Path, content: bytes) -> None:
-    """All or nothing. Raises FileExistsError, and never replaces a file."""
+    """Creates a file atomically. Raises FileExistsError, and never replaces one."""
     _write(path, content, os.link)
 
 
 def replace_whole(path: Path, content: bytes) -> None:
-    """All or nothing."""
+    """Writes a file atomically."""
     _write(path, content, os.replace)
 
 

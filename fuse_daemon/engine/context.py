@@ -1,4 +1,4 @@
-"""What the composition root hands to each part of a loop."""
+"""What the composition root hands to each extension of a loop."""
 
 from collections.abc import Mapping
 from pathlib import Path

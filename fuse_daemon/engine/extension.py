@@ -1,4 +1,4 @@
-"""What a feature adds to a loop. `compose` builds the parts; the runtime drives them."""
+"""The interface through which a feature adds tools, instructions and hooks to a loop."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
@@ -9,10 +9,10 @@ Operation = Callable[[Json], Awaitable[Json]]
 
 
 class LoopExtension:
-    """Every method is optional. Building a part starts nothing and imports nothing heavy."""
+    """Every method is optional. The constructor starts nothing and imports nothing heavy."""
 
     def tools(self) -> Sequence[Tool]:
-        """Read before each model call, so the list may change."""
+        """Returns its tools. It is called before each model call, so the list may change."""
         return ()
 
     async def instructions(self) -> str:
@@ -20,28 +20,28 @@ class LoopExtension:
         return ""
 
     def operations(self) -> Mapping[str, Operation]:
-        """Methods of the local protocol, such as `loop.diff`, that this part answers."""
+        """Returns the socket methods that it answers, such as `loop.diff`."""
         return {}
 
     def observe(self, event: Event) -> None:
-        """Each event of the loop but `model.delta`; on a resume, the earlier ones first."""
+        """Gets each event of the loop, except streamed text. A resume replays the earlier ones."""
 
     async def begin_request(self) -> None:
         """Before the model sees a new user input. A FuseError ends the request."""
 
     async def expand_input(self, text: str) -> str:
-        """What the model gets for what the user typed: a slash call becomes its skill."""
+        """Turns what the user typed into what the model gets, such as a slash call's text."""
         return text
 
     async def before_change(self) -> None:
         """Before each allowed call of a tool that may change the workspace."""
 
     async def critique(self, answer: str, node: Node) -> str:
-        """Why the model should repair its final answer, or nothing."""
+        """Returns why the model should repair its final answer, or an empty string."""
         return ""
 
     async def annotate(self, answer: str, node: Node) -> str:
-        """The final answer as the reader gets it."""
+        """Returns the final answer, with any note that the reader should see."""
         return answer
 
     async def end_request(self) -> None:

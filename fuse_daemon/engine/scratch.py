@@ -12,7 +12,7 @@ from fuse_daemon.engine.extension import LoopExtension
 
 
 class Scratch(LoopExtension):
-    """A holder of the loop uses and removes only the directory that it made."""
+    """Each holder of a loop makes its own directory, and removes only that one."""
 
     def __init__(self, fuse_home: Path, loop_id: str) -> None:
         # The same name each time where it can be, as the model remembers it.
@@ -38,13 +38,13 @@ class Scratch(LoopExtension):
 
 
 def remove_leftovers(fuse_home: Path, loop_id: str) -> None:
-    """What a crash left of a loop's scratch directory."""
+    """Removes the scratch directories that a crash left behind."""
     for path in (fuse_home / "tmp").glob(f"{loop_id}*"):
         remove_tree(path)
 
 
 def remove_tree(path: Path) -> None:
-    """Also the read-only directories that some tools leave."""
+    """Removes a tree, with the read-only directories that some tools leave."""
     with suppress(OSError):
         path.chmod(0o700)
         for parent, names, _ in os.walk(path):

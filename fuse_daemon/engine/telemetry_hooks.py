@@ -1,4 +1,4 @@
-"""Where telemetry listens. This one does nothing; no method may block or raise."""
+"""The hooks through which telemetry watches loops. These do nothing; none may block or raise."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -9,7 +9,7 @@ from fuse_daemon.core.principal import Principal
 
 class TelemetryHooks:
     def requested(self, loop_id: str) -> None:
-        """A start or a send, in the caller's own task, so that its trace can go on."""
+        """A caller starts the loop or sends it input. This runs in the caller's task."""
 
     def caller(self) -> str:
         """The trace context of the calling task, to travel with its input."""
@@ -25,7 +25,7 @@ class TelemetryHooks:
         """Each event that this instance has committed."""
 
     def closed(self, loop_id: str) -> None:
-        """It finished, went to sleep, or was lost."""
+        """The loop has finished, gone to sleep, or lost its lease."""
 
     def headers(self, loop_id: str, node_id: str, call_id: str) -> Mapping[str, str]:
         """Trace context for a tool call, or for the agent's model call if `call_id` is empty."""

@@ -1,4 +1,4 @@
-"""What a tool is. Tools return their errors as results, and run only after the gate's yes."""
+"""The interface of a tool. A tool runs only after the gate has allowed the call."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -67,7 +67,7 @@ class CallContext(Struct, frozen=True):
 
 
 class Objection(Struct, frozen=True):
-    """What only the tool can know before the gate judges. It can make a verdict stricter only."""
+    """A tool's own reason to ask or deny. It can only make the gate's verdict stricter."""
 
     verdict: Literal["ask", "deny"]
     layer: str
@@ -98,7 +98,7 @@ class Tool(ABC):
 
     @abstractmethod
     async def run(self, args: Json, call: CallContext) -> ToolResult:
-        """A FuseError becomes an error result. Cancelling it stops the work."""
+        """Runs the call. A FuseError becomes an error result, and cancelling stops the work."""
 
 
 Args = TypeVar("Args", bound=BaseModel)
@@ -137,7 +137,7 @@ class BuiltinTool(Tool, Generic[Args]):
 
 @cache
 def _schema(arguments: type[BaseModel]) -> Json:
-    """The model's JSON schema, inlined and cut to what a model needs: every request carries it."""
+    """Returns the arguments' JSON schema, inlined and trimmed, as every request carries it."""
     schema = arguments.model_json_schema()
 
     def compact(node: Json) -> Json:

@@ -4,7 +4,7 @@ import ipaddress
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling alone: anyone can point a name of theirs at 127.0.0.1."""
+    """Decides by the spelling alone, as anyone can point a name at 127.0.0.1."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

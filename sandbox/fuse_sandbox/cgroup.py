@@ -14,7 +14,7 @@ _PREFIX = "fuse-sandbox-"
 
 
 def delegated(root: Path = _ROOT, membership: Path = Path("/proc/self/cgroup")) -> Path | None:
-    """The parent of the daemon's group, as a group with processes can have no limited children."""
+    """Returns the cgroup under which sandboxes can be limited: the parent of the daemon's."""
     with suppress(OSError):
         own = root / membership.read_text().partition("0::/")[2].strip()
         parent = own.parent if own != root else root

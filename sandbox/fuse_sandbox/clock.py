@@ -1,4 +1,4 @@
-"""A time limit that stands still while a person is being asked."""
+"""A time limit that is paused while a person is being asked."""
 
 import math
 from collections.abc import Iterator

@@ -36,7 +36,7 @@ def bundle(*modules: str) -> bytes:
 
 @cache
 def interpreter_mounts() -> tuple[Mount, ...]:
-    """Not the whole prefix, which may be ~/.local."""
+    """Returns mounts for Python and its library. The whole prefix may be ~/.local."""
     prefix = Path(sys.base_prefix).resolve()
     paths = (Path(PYTHON), prefix / "lib", prefix / sys.platlibdir)
     return tuple(Mount.read(path) for path in dict.fromkeys(paths) if path.exists())

@@ -97,7 +97,7 @@ class Sandbox:
 
     @property
     def has_processes(self) -> bool:
-        """As the kernel tells it, not the worker. In doubt, yes."""
+        """Asks the kernel, as the worker is not trusted. In doubt, the answer is yes."""
         return children(self.worker_pid) != []
 
     async def serve(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
@@ -240,7 +240,7 @@ async def try_out() -> None:
 
 
 async def _receive(replies: BufferedByteReceiveStream) -> tuple[int, list[bytes]] | None:
-    """Nothing if the worker has ended or broken the protocol."""
+    """Reads the worker's next reply. It is empty if the worker ended or broke the protocol."""
     with suppress(anyio.IncompleteRead, ValueError, *_BROKEN):
         size = int.from_bytes(await replies.receive_exactly(4))
         if size <= frames.MAX_FRAME:

@@ -32,7 +32,7 @@ class Layers:
         self._mounts[mount.target.parts] = mount
 
     def holder(self, path: Path) -> Mount | None:
-        """The layer through which a path is seen."""
+        """Returns the mount through which the sandbox sees this path."""
         around = (self._mounts.get(path.parts[:depth]) for depth in range(len(path.parts), 0, -1))
         return next(filter(None, around), None)
 
@@ -108,7 +108,7 @@ def within(path: Path, roots: Iterable[Path]) -> bool:
 
 
 def _pins(root: Mount, mounts: Layers) -> list[Path]:
-    """Directories whose renaming would carry a protected path away. Deepest first."""
+    """Returns the folders above a protected path, which must not be renamed. Deepest first."""
     inside = (mount for mount in mounts if mounts.holder(mount.target.parent) is root)
     return sorted({up for mount in inside for up in between(root.target, mount.target)})[::-1]
 

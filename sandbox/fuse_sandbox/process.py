@@ -48,7 +48,7 @@ def require_linux() -> None:
 
 
 def system_program(name: str) -> str:
-    """Never from the user's PATH, which may lead into a workspace."""
+    """Finds a program in the system's folders. The user's PATH may lead into a workspace."""
     if path := shutil.which(name, path=f"{SYSTEM_PATH}:/run/current-system/sw/bin"):
         return path
     raise unavailable(
@@ -196,7 +196,7 @@ async def _end(process: Process) -> None:
 
 
 def children(pid: int) -> list[int] | None:
-    """None if the system does not tell."""
+    """Returns a process's children, or None if the system does not list them."""
     try:
         with open(f"/proc/{pid}/task/{pid}/children", "rb", buffering=0) as listing:
             return [int(child) for child in listing.read().split()]

@@ -1,1 +1,1 @@
-"""Loops over Connect, gRPC and gRPC-Web. Only `extensions` and `network` are cheap to import."""
+"""Serves loops over Connect, gRPC and gRPC-Web. `network` imports the rest when needed."""

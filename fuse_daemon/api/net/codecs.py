@@ -1,4 +1,4 @@
-"""How messages are read and written."""
+"""Encodes and decodes RPC messages."""
 
 import json
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ M = TypeVar("M", bound=Message[Any])
 
 
 class _JsonCodec:
-    """Reads with Python's parser: deep nesting overflows the native one's stack, a crash."""
+    """Parses JSON in Python, as deep nesting crashes the native parser."""
 
     def name(self) -> str:
         return "json"

@@ -74,7 +74,7 @@ class ControlService:
         return pb.ListDecisionsResponse(decisions=[messages.decision(each) for each in found])
 
     async def _see_cancelled(self, record: LoopRecord) -> None:
-        """The holder may have died with its lease still running. Later input takes over itself."""
+        """Ends the loop here if its holder died before it read the cancellation."""
         host = self._loops.host
 
         async def unread() -> bool:
@@ -89,7 +89,7 @@ class ControlService:
         self._cancelling.discard(record.id)
 
     async def _decisions_by_loop(self, limit: int) -> list[Json]:
-        """To the audit log, an empty subject means anybody."""
+        """Searches loop by loop, since an empty subject would match everyone's records."""
         found: list[Json] = []
         for record in await self._own_loops(_MAX_PAGE, ""):
             found += await self._service.audit.decisions(AuditQuery(loop_id=record.id, limit=limit))

@@ -18,12 +18,12 @@ _EXCESS_SECONDS = 1.0
 
 
 def problem(status: int, code: str, message: str) -> HttpReply:
-    """In Connect's form, which gRPC clients also understand by its status."""
+    """Builds an error reply in Connect's format. gRPC clients read its HTTP status."""
     return HttpReply(status, json.dumps({"code": code, "message": message}).encode())
 
 
 class HttpExchange:
-    """Reads all that arrives and keeps only so much, as unread data would pile up."""
+    """Reads the whole request, so that no data piles up, but keeps only a bounded part."""
 
     def __init__(self, scope: Message, receive: Receive, send: Send) -> None:
         self.method: str = scope["method"]
@@ -39,7 +39,7 @@ class HttpExchange:
         self._enough, self._whole, self._left = anyio.Event(), anyio.Event(), anyio.Event()
 
     async def listen(self, keep: int) -> None:
-        """Run it beside the handler."""
+        """Reads the request body. Run it in a task beside the handler."""
         while (message := await self._receive())["type"] == "http.request":
             self._body += message["body"][: keep - len(self._body)]
             if not message["more_body"]:

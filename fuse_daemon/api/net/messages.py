@@ -1,4 +1,4 @@
-"""The daemon's values as wire messages."""
+"""Converts events, loops and audit records to protobuf messages."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""What a caller is told of a failure. The server's own troubles go to its log only."""
+"""Turns an error into what the caller is told. Internal details go to the log only."""
 
 import logging
 

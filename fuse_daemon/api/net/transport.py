@@ -47,7 +47,7 @@ class _Settings(Config):
 
 
 class _BoundedBuffer(StreamBuffer):
-    """The original lets the writer go on whenever little was sent, as to a stalled reader."""
+    """Makes the writer wait for a stalled reader, which hypercorn's buffer does not."""
 
     async def push(self, data: bytes) -> None:
         if self._complete:
@@ -60,7 +60,7 @@ class _BoundedBuffer(StreamBuffer):
 
 
 class _Turns:
-    """Streams with data take turns. The priority tree walks every idle stream for each frame."""
+    """Schedules HTTP/2 streams in turn. hypercorn's tree walks every idle one per frame."""
 
     def __init__(self) -> None:
         self._known: set[int] = set()
@@ -97,7 +97,7 @@ class _RepairedH2(H2Protocol):
         self.priority = cast(PriorityTree, _Turns())
 
     async def _priority_updated(self, event: h2.events.PriorityUpdated) -> None:
-        """RFC 9113 deprecates these."""
+        """Ignores stream priorities, which RFC 9113 deprecates."""
 
     async def initiate(self, *args: Any, **options: Any) -> None:
         await super().initiate(*args, **options)
@@ -125,7 +125,7 @@ class _RepairedH2(H2Protocol):
 
 
 class _Connection(TCPServer):
-    """The original keeps a socket that its client has closed until the idle timer runs out."""
+    """Closes a socket as soon as its client has. hypercorn waits for the idle timer."""
 
     _ended = False
 

@@ -21,7 +21,7 @@ class CommandParser(argparse.ArgumentParser):
 def add_verb(
     verbs: "argparse._SubParsersAction[CommandParser]", name: str, run: object, purpose: str
 ) -> CommandParser:
-    """The parsed options then hold the verb's function as `run`."""
+    """Adds a subcommand. The parsed options hold its function as `run`."""
     verb = verbs.add_parser(name, help=purpose, description=purpose)
     verb.set_defaults(run=run)
     return verb

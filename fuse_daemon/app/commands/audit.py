@@ -74,7 +74,7 @@ def _count(text: str) -> int:
 
 
 def _moment(text: str) -> float:
-    """A date or time, local unless it names a zone, or a duration back from now."""
+    """Parses a date or time, local unless it names a zone, or a duration back from now."""
     # A bare number is more likely a mistake than ISO 8601's short form.
     if "-" in text:
         with suppress(ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""What a command tells the user beside its output."""
+"""Prints a command's messages and warnings."""
 
 import os
 import sys
@@ -20,7 +20,7 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def load_and_warn() -> LoadedConfig:
-    """The config that applies in this directory."""
+    """Loads this directory's config, and prints its warnings."""
     loaded = load_config(Path(fuse_home()), Path.cwd(), os.environ)
     warn(loaded.due_warnings())
     return loaded

@@ -87,7 +87,7 @@ def _gateway(url: str, model_id: str, loaded: LoadedConfig) -> Choice:
 
 
 def _automatic(loaded: LoadedConfig) -> Choice | None:
-    """A key in the environment is no consent to send code to its provider."""
+    """Chooses a model unasked, but never a provider whose key merely happens to be set."""
     gateway, models = loaded.config.gateway, loaded.config.models
     if loaded.model_configured:
         tell(f"Keeping the model that is set up: {models.default}.")

@@ -58,7 +58,7 @@ async def _serve(home: Path, config: Config, addr: str) -> None:
 
 
 async def _until_terminal_closes(serving: anyio.CancelScope) -> None:
-    """SIGHUP only reloads the log, so the dev token would otherwise go on working unseen."""
+    """Waits for the terminal to close, so that the dev token does not outlive it."""
     while os.isatty(2):
         await anyio.sleep(_TERMINAL_POLL_SECONDS)
     serving.cancel()

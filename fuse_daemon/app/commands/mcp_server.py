@@ -1,4 +1,4 @@
-"""`fuse mcp-server`: lends the built-in tools to an MCP client, with all their protections."""
+"""`fuse mcp-server`: serves the built-in tools to an MCP client, gated and sandboxed."""
 
 import math
 import os

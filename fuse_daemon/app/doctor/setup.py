@@ -49,7 +49,7 @@ def check_skills(loaded: LoadedConfig) -> list[Check]:
 
 
 async def check_model(loaded: LoadedConfig) -> Check:
-    """Sends one word, and nothing of the user's."""
+    """Sends the model a one-word request, which holds none of the user's data."""
     if loaded.config.models.resolve().provider == "local":
         if find_spec("mistralrs"):
             return Check(

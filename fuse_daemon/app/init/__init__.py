@@ -1,1 +1,1 @@
-"""What `fuse init` finds, and what it saves."""
+"""Finds the models and registries that `fuse init` offers, and saves the choice."""

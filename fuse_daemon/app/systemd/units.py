@@ -77,7 +77,7 @@ def _quoted(text: str) -> str:
 
 
 def _systemctl(*arguments: str) -> str:
-    """Why it failed, or nothing."""
+    """Runs systemctl. Returns why it failed, or an empty string."""
     if not (program := shutil.which("systemctl")):
         return "this machine has no systemctl."
     done = subprocess.run([program, "--user", *arguments], capture_output=True, text=True)

@@ -1,4 +1,4 @@
-"""Edits the user's config: locked, atomic, and only if the result means just what was asked."""
+"""Edits the user's config under a lock, atomically, and checks the result before saving."""
 
 import fcntl
 import json
@@ -77,7 +77,7 @@ def _add_under_project(user_file: Path, project_dir: Path, key: KeyPath, item: s
 
 
 class _EditedFile:
-    """The text and, changed on its own, the data that the text must come to mean."""
+    """A config's text and the data that it should parse to. Each edit is made to both."""
 
     def __init__(self, path: Path, content: bytes) -> None:
         self.home = str(Path.home())

@@ -18,7 +18,7 @@ def changed(section: S, **fields: Any) -> S:
 
 
 def overlay(base: S, layer: Section) -> S:
-    """The layer's single values win, and its lists add, so that it drops no rule unawares."""
+    """Applies a layer. Its single values win, and its lists add, so no rule is dropped."""
     fields = {}
     for name in layer.model_fields_set & type(base).model_fields.keys():
         old, new = getattr(base, name), getattr(layer, name)
@@ -49,7 +49,7 @@ def matching_projects(projects: Mapping[str, Project], cwd: Path, home: str) -> 
 
 
 def identity(directory: str | Path) -> tuple[int, int] | None:
-    """The same for every name of a directory, at the cost of one system call."""
+    """Returns the device and inode, which are the same for every path to a directory."""
     try:
         status = os.stat(directory)
     except (OSError, ValueError):

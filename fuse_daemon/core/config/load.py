@@ -64,7 +64,7 @@ class LoadedConfig(Struct, frozen=True):
         return tuple(map(one_line, self._user.unknown_keys + self._standing_warnings))
 
     def due_warnings(self) -> tuple[str, ...]:
-        """The warnings, less those of unknown keys once this version of the file has had them."""
+        """Returns the warnings. Those for unknown keys come once for each version of the file."""
         if not self._user.unknown_keys:
             return self.warnings
         record, mark = self.fuse_home / _WARNED_FILE, f"1 {self._user.digest}\n".encode()
@@ -187,7 +187,7 @@ def _with_environment(config: Config, environment: Mapping[str, str]) -> Config:
 
 
 def _classifier_warnings(config: Config, layers: list[tuple[Document, KeyPath]]) -> Iterator[str]:
-    """No error: without a classifier, mode auto asks."""
+    """Warns of an unknown classifier. It is no error, as mode auto then asks."""
     key = ("permissions", "auto", "classifier_model")
     try:
         config.models.resolve(config.permissions.auto.classifier_model)

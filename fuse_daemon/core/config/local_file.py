@@ -29,7 +29,7 @@ _OPENED_BLOCKS = {("permissions",), ("permissions", "auto"), ("agents",), ("rese
 
 
 def tighten(config: Config, document: Document) -> tuple[Config, Document, list[str]]:
-    """The tightened config, the part of the document that counted, and a warning for the rest."""
+    """Returns the tightened config, the keys that were used, and a warning for the rest."""
     accepted: dict[str, Any] = {}
     ignored: list[tuple[str, ...]] = []
     for key, value in _entries(document.data, ()):
@@ -69,7 +69,7 @@ def _lowers(config: Config, document: Document, key: tuple[str, ...], value: Any
 
 
 def _capped(models: Models, limit: int) -> Models:
-    """An alias's own `max_tokens` would otherwise win over the lowered one."""
+    """Lowers each alias's own `max_tokens` too, as it would win over the general limit."""
     return models.model_copy(
         update={
             name: changed(alias, max_tokens=limit)

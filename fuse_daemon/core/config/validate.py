@@ -1,4 +1,4 @@
-"""Checks a document against the schema, and words what is wrong with it."""
+"""Checks a document against the schema, and explains each error."""
 
 import re
 from collections.abc import Iterator
@@ -99,7 +99,7 @@ def _is_section(kind: Any) -> bool:
 
 
 def _names_no_tool(pattern: str) -> bool:
-    """A bare name is no error, since the Go tool has tools that fuse lacks."""
+    """Whether the pattern's tool is unknown. The Go tool has tools that fuse lacks."""
     try:
         validate_pattern(pattern if ":" in pattern else f"{pattern}:*")
     except ValueError:
@@ -120,7 +120,7 @@ def _warning(document: Document, key: KeyPath) -> str:
 
 
 def _nearest(key: KeyPath) -> KeyPath:
-    """A near spelling in the same block; else the same name in another; else the least far."""
+    """Suggests a key: a near spelling in this block, the same name in another, or the closest."""
     parent, name = key[:-1], str(key[-1])[:80].lower()
     known = sorted(schema_keys(), key=len)
     siblings = [

@@ -61,7 +61,7 @@ class Dispatcher(Struct, frozen=True):
     async def _run_all(
         self, calls: Sequence[ToolCall], tools: Mapping[str, Tool], node: Node, turn: int
     ) -> None:
-        """In the model's order, as a later call may depend on an earlier one's effect."""
+        """Runs calls in the model's order, as a later one may depend on an earlier one."""
 
         def concurrent(call: ToolCall) -> bool:
             return call.name in tools and tools[call.name].traits.concurrent

@@ -39,7 +39,7 @@ _COMPACT_AT = 0.9
 
 
 class TokenUsage(Protocol):
-    """The whole loop's, subagents included."""
+    """The tokens that the whole loop has used, subagents included."""
 
     total_tokens: int
 
@@ -171,7 +171,7 @@ class Agent(Struct):
         ]
 
     def _overhead_tokens(self) -> int:
-        """A request's size without the conversation, by the provider's count if that is more."""
+        """Estimates the tokens of the system prompt and the tool schemas."""
         key = (self.model, len(self.tools()))
         if self._overhead[0] != key:
             schemas = json.dumps([(s.name, s.description, s.parameters) for s in self._specs()])

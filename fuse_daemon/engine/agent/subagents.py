@@ -29,7 +29,7 @@ class SpawnArguments(BaseModel):
 
 
 class _Slot:
-    """A child's place among those that may run. It gives it up while it waits for its own."""
+    """One of the places for a running subagent. It is free while that agent waits for children."""
 
     def __init__(self, slots: anyio.Semaphore) -> None:
         self._slots = slots
@@ -38,7 +38,7 @@ class _Slot:
         self._taking = anyio.Lock(fast_acquire=True)
 
     async def take(self) -> None:
-        """One reply's spawns begin and end in any order, even while this waits for a place."""
+        """Waits for a free place, unless this agent has one or is waiting for a child."""
         async with self._taking:
             if not (self._held or self._waits):
                 await self._slots.acquire()

@@ -1,4 +1,4 @@
-"""Who answers an ask, on each binding."""
+"""Who answers when the gate asks: a person, a flag or the server's policy."""
 
 from enum import StrEnum
 
@@ -31,7 +31,7 @@ class AutomaticAnswer(Struct, frozen=True):
 def automatic_answer(
     answers: ApprovalMode, tool: str, ask: Decision, contained: bool
 ) -> AutomaticAnswer | None:
-    """None if a person answers. `contained` is that policy, and is void without the sandbox."""
+    """Returns None if a person answers. Set `contained` only if the sandbox is on."""
     if Concern.UNSANDBOXED in ask.concerns:
         if answers in (ApprovalMode.WAIT, ApprovalMode.TERMINAL, ApprovalMode.APPROVE_ALL_TERMINAL):
             return None

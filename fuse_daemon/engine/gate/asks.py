@@ -28,7 +28,7 @@ class Ask(Struct):
         self._news.set()
 
     async def next_answer(self) -> Answer | None:
-        """None if the user has granted something else, which may settle this too."""
+        """Waits for the answer. Returns None early if another grant may have settled this ask."""
         if self.answer is None:
             await self._news.wait()
             self._news = anyio.Event()

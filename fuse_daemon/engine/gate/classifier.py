@@ -47,7 +47,7 @@ class Classifier:
         self._in_a_row = self._in_all = 0
 
     def valve(self) -> str:
-        """Why a person must say whether to go on, if the classifier has denied too much."""
+        """Returns a reason to ask a person, if the classifier has denied too many calls."""
         self._notice_new_message()
         if self._in_a_row >= DENIALS_IN_A_ROW:
             return f"the classifier denied {self._in_a_row} calls in a row; allow this one to go on"

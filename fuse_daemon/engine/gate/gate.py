@@ -141,7 +141,7 @@ def _with_objection(decision: Decision, objection: Objection | None, mode: Mode)
 
 
 def _for_a_person(decision: Decision, layer: Layer, reason: str) -> Decision:
-    """An ask that no classifier, grant or unattended policy settles."""
+    """Builds an ask that no classifier, grant or unattended policy may answer."""
     return Decision(Verdict.ASK, layer, reason, concerns=decision.concerns | {Concern.RULE})
 
 

@@ -16,7 +16,7 @@ from fuse_policy.types import Call, Decision, Mode, Place
 
 
 class GatedCall(Struct, frozen=True):
-    """One call before the gate."""
+    """A call that the gate is judging, with its context and mode."""
 
     call: Call
     context: CallContext

@@ -1,4 +1,4 @@
-"""Live tails. An observer is only a cursor, so a slow one holds no memory and slows nobody."""
+"""Delivers new events to observers. Each is only a cursor, so a slow one costs no memory."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence

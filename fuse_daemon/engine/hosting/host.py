@@ -51,7 +51,7 @@ class LoopHost:
         return self._locks.setdefault(name, anyio.Lock(fast_acquire=True))
 
     async def held(self, loop_id: str) -> HostedLoop | None:
-        """Call it with the loop's lock."""
+        """Returns the loop if this instance holds it. Call it with the loop's lock."""
         hosted = self.loops.get(loop_id)
         if hosted and hosted.closing:
             await hosted.closed.wait()

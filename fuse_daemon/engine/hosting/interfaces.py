@@ -1,4 +1,4 @@
-"""What the runtime asks of the composition root."""
+"""What hosting needs from the composition root in order to build a loop."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ from fuse_policy.types import Mode
 
 
 class LoopRequest(Struct, frozen=True):
-    """Who opens a loop, from where and how. Empty choices keep the loop's own, or the config's."""
+    """A request to open a loop: its principal, directory and options. Empty ones keep defaults."""
 
     principal: Principal
     # For the audit log: `local`, `loop-server`, `net`, `mcp-server` or `research-probe`.
@@ -45,7 +45,7 @@ class LoopParts(Struct, frozen=True):
 
 
 class LoopBuilder(Protocol):
-    """A loop whose config and model are known to be good."""
+    """Builds a loop whose config and model have been checked."""
 
     @property
     def workspace(self) -> Path: ...

@@ -1,4 +1,4 @@
-"""A loop's writer. Invariant: nobody sees an event before it is redacted and committed."""
+"""Writes a loop's events. Nobody sees an event before it is redacted and committed."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 
@@ -17,7 +17,7 @@ _PAGE = 512
 
 
 async def read_log(store: Store, loop_id: str, after: int = 0) -> AsyncIterator[Event]:
-    """Without the deltas, which `model.call.end` repeats."""
+    """Yields a loop's events without the streamed text, which `model.call.end` repeats."""
     while events := await store.read(loop_id, after, _PAGE, skip_kinds=(ModelDelta.kind,)):
         for event in events:
             yield event

@@ -1,4 +1,4 @@
-"""What every binding does with loops, wherever they are held."""
+"""The operations on loops that every binding uses, whichever instance holds the loop."""
 
 import os
 from collections.abc import AsyncGenerator, Sequence
@@ -124,7 +124,7 @@ class Loops:
         return record.last_seq, ()
 
     async def open(self, record: LoopRecord, loop_request: LoopRequest) -> HostedLoop:
-        """The loop on this instance, woken if need be."""
+        """Returns the loop on this instance, and wakes it if it sleeps."""
         async with self.host.lock(record.id):
             hosted = await self.host.held(record.id)
             return hosted or _here(
@@ -192,7 +192,7 @@ class Loops:
         return True
 
     async def _end_unheld(self, record: LoopRecord, status: Status) -> None:
-        """Needs no config or model, so that a loop can always be ended."""
+        """Ends a loop that nobody holds. It needs no config or model, so it always works."""
         async with self.host.lock(record.id):
             record = await self.host.refresh(record)
             if not record.live:
@@ -215,7 +215,7 @@ class Loops:
                     await self._store.release(lease)
 
     async def _see_delivered(self, record: LoopRecord, loop_request: LoopRequest) -> None:
-        """The holder may have died with its lease still running."""
+        """Takes the loop over if its holder died before it read the input."""
         with suppress(FuseError):
             while record.id not in self.host.loops and await self.host.has_input(record):
                 await anyio.sleep(self.host.timing.lease_ttl / 3)

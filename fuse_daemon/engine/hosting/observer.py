@@ -1,4 +1,4 @@
-"""One observer's walk through a loop's log. History and live events share one cursor."""
+"""Streams a loop's stored events and then its live ones to one observer."""
 
 from collections.abc import AsyncGenerator, Sequence
 

@@ -64,7 +64,7 @@ class RequestRunner(Struct):
             return answer
 
     async def _repair(self, faults: str) -> str:
-        """A better answer, or nothing: a failure here must not cost the user the first one."""
+        """Asks the model to fix its answer. Returns "" on a failure, so the first one is kept."""
         turn = self.parts.agent.history.turn + 1
         await self.journal.emit(Draft.of(UserInput(turn, faults, by="fuse"), ROOT, turn))
         try:
@@ -84,7 +84,7 @@ class RequestRunner(Struct):
         return ""
 
     async def call_tool(self, name: str, args: Json, typed_by_user: bool = False) -> ToolResult:
-        """A call that no model made. It passes the same gate."""
+        """Runs a call that no model made. It passes the same gate."""
         agent, call = self.parts.agent, ToolCall(f"call_{os.urandom(8).hex()}", name, args)
         dispatcher, turn = agent.services.dispatcher, agent.history.turn
         return await dispatcher.run(call, agent.tools(), ROOT, turn, typed_by_user)

@@ -54,7 +54,7 @@ class LoopState(Struct):
     _turns: dict[str, Event] = field(default_factory=dict)
 
     def with_totals(self, draft: Draft) -> Draft:
-        """Running totals travel in the events, so that the end of a log is enough to know them."""
+        """Adds the running totals to an event, so that the end of a log is enough to know them."""
         if draft.kind not in (ModelCallEnd.kind, ContextSummarized.kind):
             return draft
         cost = self.total_cost_usd

@@ -1,1 +1,1 @@
-"""fuse as an MCP client and server. Loops get MCP tools through `attach` alone."""
+"""The MCP client: connects to the configured servers, and offers their tools to a loop."""

@@ -1,4 +1,4 @@
-"""A stdio server's sandbox: its own code, and what its entry grants. This blocks."""
+"""Builds a stdio server's sandbox from its own code and its entry's grants. This blocks."""
 
 import os
 import shutil
@@ -29,7 +29,7 @@ def is_sandboxed(entry: McpServer, owner: Owner) -> bool:
 
 
 def confine(entry: McpServer, owner: Owner, link: ServerLink) -> tuple[Spec, list[str]]:
-    """The sandbox, and the command to run in it."""
+    """Returns the sandbox's spec, and the command to run in it."""
     home = owner.user_home
     toolchains = [home / name for name in table("home")["toolchains"]]
     variables = _variables(entry, owner, toolchains)

@@ -1,4 +1,4 @@
-"""What fuse presents to one server, and its removal from all that the server sends back."""
+"""The credentials that fuse sends to one server, and their removal from its replies."""
 
 import re
 from typing import Any

@@ -1,4 +1,4 @@
-"""The one way that a loop gets MCP tools: with their credentials and their mediator."""
+"""Adds MCP tools to a loop. It is the only way in, so no call skips their checks."""
 
 import importlib
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class McpServers(LoopExtension):
-    """Keeps the SDK, which takes a second to import, out of a process that needs no server."""
+    """Imports the SDK, which takes a second, only when the config names a server."""
 
     def __init__(self, context: LoopContext) -> None:
         self._context = context

@@ -1,4 +1,4 @@
-"""Turns what the SDK raises into words, and into a kind that a program can tell apart."""
+"""Turns the SDK's exceptions into a message and a kind of failure."""
 
 import logging
 import traceback

@@ -1,4 +1,4 @@
-"""One connection's life, as its transport and its server share it."""
+"""The state of one connection, which the transport and `ServerConnection` share."""
 
 from contextvars import ContextVar
 
@@ -17,7 +17,7 @@ _GOODBYE_SECONDS = 1
 
 
 class RequestState(Struct):
-    """What one request adds to its HTTP messages, and what the SDK would not tell about them."""
+    """One request's extra HTTP headers, and the facts of its reply that the SDK hides."""
 
     headers: dict[str, str] = field(default_factory=dict)
     status: int = 0
@@ -50,7 +50,7 @@ class ServerLink:
         self.renew_allowance()
 
     def end(self, reason: str) -> None:
-        """The first reason stands. A working connection gets a moment to close politely."""
+        """Closes the connection, politely if it still works. The first reason given is kept."""
         if not self.ending.is_set():
             self.reason = reason
             self.ending.set()
@@ -60,7 +60,7 @@ class ServerLink:
         self._since, self._lines, self._bytes = anyio.current_time(), 0, 0
 
     def admit(self, chunk: bytes) -> bool:
-        """Whether a stream may go on. A flood ends the connection."""
+        """Counts a chunk against the rate limit. Past it, ends the connection and returns False."""
         if anyio.current_time() - self._since > _WINDOW:
             self.renew_allowance()
         self._lines += chunk.count(b"\n") or chunk.count(b"\r")

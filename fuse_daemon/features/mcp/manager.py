@@ -1,4 +1,4 @@
-"""A loop's own MCP servers. Whatever one of them does costs that server's tools only."""
+"""Connects a loop's MCP servers. A server that fails loses only its own tools."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress

@@ -55,7 +55,7 @@ class Login:
         await self._edit(lambda entries: entries.pop(self._note("scope"), None))
 
     async def want(self, scope: str) -> None:
-        """Has the next login ask for these scopes too."""
+        """Makes the next login ask for these scopes too."""
         await self._edit(lambda entries: entries.update({self._note("scope"): scope[:2000]}))
 
     async def check(self) -> None:

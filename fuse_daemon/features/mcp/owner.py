@@ -1,4 +1,4 @@
-"""For whom a set of MCP connections works, and where their files are."""
+"""The principal that a set of MCP connections works for, and the paths of its files."""
 
 import re
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ class Owner(Struct, frozen=True):
 
     @property
     def key(self) -> str:
-        """A file name that no other principal has."""
+        """Returns a file name that is unique to this principal."""
         principal = self.principal
         return file_name(principal.tenant, principal.subject) if principal.remote else "local"
 

@@ -17,7 +17,7 @@ _GRANT = "to its `sandbox.read_roots`, or `write_roots` if it writes there."
 
 
 def installed_at(program: str) -> str:
-    """A link on the PATH often stands for a program in a package, which it needs around it."""
+    """Follows links to the program's place in its package, since it needs that package."""
     return next((str(hop) for hop in _hops(Path(program)) if _package(hop)), program)
 
 
@@ -35,7 +35,7 @@ def code_mounts(argv: Sequence[str], visible: Sequence[Path]) -> list[Mount]:
 
 
 def hidden_paths(argv: Sequence[str], visible: Sequence[Path]) -> str:
-    """A warning even if the server starts: it would find nothing there, and lose what it wrote."""
+    """Warns of paths in the command that the sandbox hides. Writes there would be lost."""
     hidden = [
         # A file that it is to create needs its folder. A word such as `/mcp` is no file.
         path if os.path.exists(path) else path.parent
@@ -48,7 +48,7 @@ def hidden_paths(argv: Sequence[str], visible: Sequence[Path]) -> str:
 
 
 def script_advice(argv: Sequence[str], visible: Sequence[Path]) -> str:
-    """For a server that does not start."""
+    """Explains what is wrong with the script's path, for a server that does not start."""
     words = _arguments(argv)
     for script in (word for word in words if word.suffix in SCRIPTS):
         if not any(word.is_absolute() for word in words):

@@ -1,4 +1,4 @@
-"""What a server lists besides tools."""
+"""Lists a server's resources and URI templates."""
 
 from contextlib import suppress
 
@@ -31,7 +31,7 @@ async def list_resources(client: Client, pages: int = _MAX_PAGES) -> list[str]:
 
 
 async def has_resources(client: Client) -> bool:
-    """Many servers declare resources, and have none."""
+    """Whether the server lists a resource. Many declare the capability and have none."""
     with suppress(MCPError, ValueError):
         return bool(client.server_capabilities.resources and await list_resources(client, 1))
     return False

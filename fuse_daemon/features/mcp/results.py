@@ -48,7 +48,7 @@ def from_parts(
 
 
 def _repeated(structured: object, parts: list[Part]) -> bool:
-    """Most servers send their structured result as text too."""
+    """Whether the text parts already hold the structured result, as with most servers."""
     texts = [part.text for part in parts if isinstance(part, TextContent)]
     if isinstance(structured, dict) and len(structured) == 1 and [*structured.values()] == texts:
         return True

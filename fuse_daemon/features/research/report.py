@@ -35,7 +35,7 @@ class _Entry(Struct, frozen=True):
 
 
 def source_key(url: str) -> str:
-    """Equal for two spellings of one page: scheme, fragment, escapes and a last slash aside."""
+    """Normalizes a URL: drops the scheme, fragment, escapes and last slash."""
     try:
         parsed = parse_url(url.replace("\\", "").replace("&amp;", "&"))
     except ValueError:

@@ -75,7 +75,7 @@ def _skill_in(directory: str) -> Skill | None:
 
 
 def _is_skill(file: Path) -> bool:
-    """A README may lie beside the skills."""
+    """Whether the file parses as a skill. A README may lie beside the skills."""
     try:
         parse_skill(read_file(file, MAX_BYTES, follow_link=True) or b"", file, has_files=False)
     except FuseError:

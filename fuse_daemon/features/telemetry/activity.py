@@ -67,7 +67,7 @@ class Activity:
         return step
 
     def end_tool(self, call_id: str, outcome: str) -> Step | None:
-        """There is no step for a call that never began, or that began under another holder."""
+        """Ends a tool call's step. Returns None if this instance never saw the call begin."""
         self.cut_short |= outcome == "cancelled"
         if step := self.tools.pop(call_id, None):
             category = "permission" if step.facts.get("verdict") == "deny" else "tool"

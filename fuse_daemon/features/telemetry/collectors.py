@@ -56,7 +56,7 @@ class _Grpc:
 
 
 def _roots() -> bytes | None:
-    """The system's certificates, as over HTTP: gRPC would use a bundle of its own."""
+    """Returns the system's CA certificates. gRPC would use a bundle of its own."""
     bundle = ssl.get_default_verify_paths().cafile
     return Path(bundle).read_bytes() if bundle else None
 

@@ -49,7 +49,7 @@ class Control:
         ]
 
     async def on_hangup(self) -> None:
-        """A reload reopens too. If it fails, logrotate still needs the old path opened again."""
+        """Reloads the settings and reopens the log. It reopens even if the reload fails."""
         for action in self._reload, self._reopen:
             try:
                 await action()

@@ -1,4 +1,4 @@
-"""One JSON object a line, written by the backlog's thread."""
+"""Writes logs as one JSON object a line, from the export queue's thread."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The interface of the metrics, apart from them so that their library loads only when used."""
+"""The interface of the metrics. It is separate so that their library loads only when used."""
 
 from collections.abc import Callable
 

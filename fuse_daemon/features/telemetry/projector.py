@@ -1,4 +1,4 @@
-"""The tap that feeds the signals, and the hook around RPCs that begins their traces."""
+"""Turns events and RPCs into metrics, traces and logs."""
 
 import re
 import time

@@ -1,4 +1,4 @@
-"""The three outputs, of which any may be off."""
+"""Holds the metrics, logs and traces. Each may be turned off."""
 
 import os
 import socket
@@ -37,7 +37,7 @@ class Signals(Struct, frozen=True):
             self.spans.put(step)
 
     def began(self, step: Step) -> Step:
-        """For a run, a turn or an RPC."""
+        """Counts a run, a turn or an RPC as active."""
         self.metrics.add(("loop_active", step.tenant, step.operation))
         return step
 

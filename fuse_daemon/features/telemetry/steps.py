@@ -1,4 +1,4 @@
-"""What the three signals are made from. Invariant: no field holds text that came in a payload."""
+"""Steps, from which metrics, spans and logs are made. None holds text from an event."""
 
 import re
 import time
@@ -30,7 +30,7 @@ class SpanContext(NamedTuple):
 
 
 def parse_traceparent(header: str) -> SpanContext | None:
-    """By W3C Trace Context, where a later version may add fields. A bad one starts a new trace."""
+    """Parses a W3C `traceparent` header. A malformed one starts a new trace."""
     found = _TRACEPARENT.fullmatch(header)
     if not found or found[1] == "ff" or (found[1] == "00" and found[5]):
         return None
@@ -69,7 +69,7 @@ class Step(Struct):
         return (self.ended - self.started) / 1e9
 
     def fields(self) -> Fields:
-        """For a log line."""
+        """Returns the step as the fields of a log line."""
         fields: Fields = {"operation": self.operation, **self.facts}
         if self.outcome:
             fields["outcome"], fields["error_category"] = self.outcome, self.error_category

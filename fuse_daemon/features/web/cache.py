@@ -1,4 +1,4 @@
-"""What a loop has already downloaded."""
+"""Caches the pages and search results that a loop has downloaded."""
 
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
@@ -20,7 +20,7 @@ class _CacheEntry(Struct, Generic[T]):
 
 
 class Cache(Generic[T]):
-    """Agents that want one key at once share one load, or its failure. A later one tries again."""
+    """Agents that ask for one key at once share one load. A failed load is not cached."""
 
     def __init__(self, size: int, seconds: float) -> None:
         self._size = size

@@ -49,7 +49,7 @@ class Fetcher:
         self._downloads = anyio.Semaphore(_DOWNLOADS_AT_ONCE)
 
     async def fetch(self, url: Url, call: CallContext) -> Page:
-        """The gate has allowed `url`."""
+        """Fetches a URL that the gate has already allowed."""
         urls = [url]
         while True:
             hop = await self._hops.get(str(url), partial(self._load, url, call))

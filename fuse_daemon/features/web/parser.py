@@ -1,4 +1,4 @@
-"""Has a sandboxed child parse what the web sends. It has no secret, network or workspace."""
+"""Parses web pages in a sandboxed child that has no secret, network or workspace."""
 
 import json
 import sys

@@ -27,7 +27,7 @@ class RateLimiter:
             self._last = anyio.current_time()
 
     def learn(self, headers: Mapping[str, str]) -> None:
-        """Brave lists its limits by window, the one for a second first."""
+        """Takes the rate from Brave's headers, which list the limit per second first."""
         limits = _numbers(headers, "x-ratelimit-limit")
         if len(limits) > 1 and limits[0]:
             self._gap = 1 / limits[0]
@@ -42,7 +42,7 @@ class RateLimiter:
 
 
 def seconds_to_wait(headers: Mapping[str, str]) -> float:
-    """What a 429 asks for."""
+    """Reads how long a 429 reply asks the client to wait."""
     after = headers.get("retry-after", "")
     if re.fullmatch(r"[0-9.]+", after) and (seconds := _numbers(headers, "retry-after")):
         return seconds[0]

@@ -5,7 +5,7 @@ _LONGEST_WORD = 200
 
 
 def cut_at_word(text: str, limit: int) -> str:
-    """At most `limit` bytes of UTF-8."""
+    """Cuts the text to at most `limit` bytes of UTF-8."""
     data = text.encode(errors="replace")
     kept = data[:limit].decode(errors="ignore")
     if len(data) > limit:

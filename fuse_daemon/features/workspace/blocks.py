@@ -72,7 +72,7 @@ def reserved(path: Path) -> BlockedAccess:
 
 
 def for_path(path: Path, protection: "Protection", shown: str = "") -> BlockedAccess | None:
-    """Why this path is not what it is on the host."""
+    """Explains why the sandbox shows this path differently from the host."""
     cover = protection.covers.holder(path)
     layer = protection.layers.holder(path)
     if cover and not (layer and plan.within(layer.target, [cover.target])):

@@ -1,4 +1,4 @@
-"""What the workspace adds to a loop."""
+"""Adds the sandbox, `bash` and the file tools to a loop."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence

@@ -69,7 +69,7 @@ def lay_out(
     network: Network,
     stdio: tuple[int, ...],
 ) -> SandboxLayout:
-    """Blocking."""
+    """Returns the sandbox's layout. This blocks."""
     workspace, remote = context.workspace, context.principal.remote
     private, home = real(context.fuse_home), real(context.user_home)
     if not is_mountable(workspace) or workspace == private:

@@ -33,7 +33,7 @@ def _stamp(directory: str) -> tuple[int, int]:
 
 
 def _names(directory: str) -> set[str]:
-    """Without dot files, which programs keep in HOME for themselves."""
+    """Lists a directory without dot files, which programs keep in HOME for themselves."""
     with suppress(OSError), os.scandir(directory) as entries:
         return {entry.name for entry in islice(entries, _MAX_NAMES) if entry.name[0] != "."}
     return set()

@@ -32,7 +32,7 @@ class Reserved:
         return any(_state(path) != known for path, known in self._known.items())
 
     def settle(self, *, by_user: bool) -> dict[Path, Path]:
-        """Where each intruding file went. None is deleted, as the user may have made it."""
+        """Moves aside each file that took a reserved path, and returns where it went."""
         moved = {}
         for path, known in self._known.items():
             # What exists has a mount on it, so only the user can have changed that.
@@ -48,7 +48,7 @@ class Reserved:
 
 
 def _state(path: Path) -> str | None:
-    """A link's destination, "" for anything else, or None."""
+    """Returns a link's destination, "" for any other file, or None if there is none."""
     try:
         return os.readlink(path)
     except FileNotFoundError:

@@ -16,7 +16,7 @@ Announce = Callable[[int], Awaitable[None]]
 
 
 def call_text(tool: str, args: Mapping[str, object]) -> str:
-    """What a reader wants to know of a call, beside the tool's name."""
+    """Returns the call's main argument, to show beside the tool's name."""
     if tool == NETWORK:
         return f"{args.get('host')}:{args.get('port')}"
     if tool == "grep":
@@ -27,7 +27,7 @@ def call_text(tool: str, args: Mapping[str, object]) -> str:
 
 
 class DecisionEntry(Struct, frozen=True):
-    """Already redacted."""
+    """One decision of the gate, already redacted."""
 
     loop_id: str
     tenant: str

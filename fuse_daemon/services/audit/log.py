@@ -137,7 +137,7 @@ def insert_record(session: Session, signer: Signer, head: Head, content: Json) -
 
 
 def _catch_up(session: Session, head: Head) -> Head:
-    """A crash, or a commit whose reply was lost, leaves records of this chain past its head."""
+    """Moves the head to this chain's last record, which a crash may have left beyond it."""
     sql = "SELECT record FROM audit WHERE seq > ? AND chain = ? ORDER BY seq DESC LIMIT 1"
     for (stored,) in session.rows(sql, head.seq, head.chain):
         record, line = parse(stored) or ({}, "")

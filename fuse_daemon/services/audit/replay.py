@@ -44,7 +44,7 @@ class Replay:
         return loaded.gate_settings()
 
     def _auth_entry(self, tenant: str, subject: str) -> AuthEntry | None:
-        """None for the dev token, which counts as the local user."""
+        """Returns the principal's config entry, or None for the local user and the dev token."""
         config = self.loaded.config
         for entry in config.loop_server.auth:
             if (entry.tenant, entry.subject) == (tenant, subject):

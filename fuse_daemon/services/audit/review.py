@@ -109,7 +109,7 @@ async def prune(log: SqlAuditLog, before: float, force: bool = False) -> int:
 
 
 async def _claim(log: SqlAuditLog) -> Claim:
-    """In this order, a running writer's head cannot lead the table, nor its key be unknown."""
+    """Reads what the log must hold. The order of the reads keeps it true while others write."""
     heads = {head.chain: head for head in read_heads(log.folder)}
     [(last, pruned)] = await log.database.query(
         "SELECT (SELECT coalesce(max(seq), 0) FROM audit),"

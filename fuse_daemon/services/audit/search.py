@@ -21,7 +21,7 @@ _SELECT = (
 
 
 async def pages(database: Database, query: AuditQuery) -> AsyncIterator[list[Json]]:
-    """Oldest first. Decisions that are made meanwhile are left out."""
+    """Yields decisions, oldest first. Those made after the search began are left out."""
     where, values = _conditions(query)
 
     def bounds(session: Session) -> tuple[int, int]:

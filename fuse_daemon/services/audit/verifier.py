@@ -116,7 +116,7 @@ class Verifier:
         self._fail(seq, what if is_authentic(record) else _EDITED)
 
     def _fail(self, seq: int, what: str) -> NoReturn:
-        """An edit shows only later, in a hash or a signature, so look back for the first."""
+        """Reports the first damaged record. An edit shows only in a later hash or signature."""
         for record in self._unsettled:
             if not is_authentic(record):
                 raise Damage(record["seq"], _EDITED)

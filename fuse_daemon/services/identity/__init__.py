@@ -1,1 +1,1 @@
-"""Delegation tokens: short-lived proof to one MCP server that fuse acts for one principal."""
+"""Identity: the bearer tokens of remote callers, and delegation tokens for MCP servers."""

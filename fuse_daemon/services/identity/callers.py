@@ -29,7 +29,7 @@ class Tokens:
         self._known = [(_digest(entry.token.get_secret_value()), entry) for entry in entries]
 
     def caller(self, authorization: str) -> AuthEntry | None:
-        """Compares digests, and all of them, so the time tells nothing of any token."""
+        """Finds the token's entry in constant time, so that timing reveals nothing."""
         scheme, _, token = authorization.partition(" ")
         given = _digest(token.strip())
         matches = [entry for digest, entry in self._known if hmac.compare_digest(digest, given)]
@@ -41,7 +41,7 @@ def _digest(token: str) -> bytes:
 
 
 class Quotas:
-    """Counted on each instance. Only configured tenants get here, so the tables are bounded."""
+    """Per-tenant limits, counted on each instance. The config bounds the number of tenants."""
 
     def __init__(self, limits: TenantLimits) -> None:
         self._limits = limits

@@ -20,7 +20,7 @@ _RECENT = 32
 
 
 class TokenMinter:
-    """For one principal and one audience."""
+    """Mints tokens for one principal and one audience."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class TokenMinter:
         return token
 
     def scrub(self, text: str) -> str:
-        """Also removes a recent signature that was echoed apart from its token."""
+        """Removes minted tokens from the text, and their signatures if those come alone."""
         text = without_tokens(text)
         for signature in tuple(self._signatures):
             text = text.replace(signature, REDACTED)

@@ -77,7 +77,7 @@ class Store(Protocol):
     ) -> None: ...
 
     async def delete_loop(self, lease: Lease) -> None:
-        """With its events and mail. Audit records stay."""
+        """Deletes a loop with its events and mail. Its audit records stay."""
 
     async def acquire(self, loop_id: str, ttl: float, last_seq: int | None = None) -> Lease | None:
         """None while another lease is live, or if the log has grown past the `last_seq` given.
@@ -111,7 +111,7 @@ class Store(Protocol):
         """Oldest first. Mail stays until an `append` consumes it."""
 
     async def mail_sizes(self, loop_id: str) -> list[int]:
-        """In bytes, as stored."""
+        """Returns the stored size of each waiting message, in bytes."""
 
     async def watch(self, changed: Callable[[str | None], None]) -> None:
         """Until cancelled, reports loops that other instances appended to, posted to or released.

@@ -28,7 +28,7 @@ class Session(ABC):
 
     @abstractmethod
     def exclude_other_writers(self) -> None:
-        """Until this transaction ends, others that call this wait."""
+        """Makes other callers of this method wait until this transaction ends."""
 
 
 class Database(Protocol):
@@ -51,10 +51,10 @@ class Database(Protocol):
         """
 
     async def query(self, sql: str, *values: object) -> list[Row]:
-        """For a lookup by key with a small answer."""
+        """Runs a quick lookup by key."""
 
     async def scan(self, work: Callable[[Session], T]) -> T:
-        """For reading that may take long. `work` runs in a thread."""
+        """Runs a read that may take long, in a thread."""
 
     def flush(self) -> None:
         """Blocks until what is committed would survive a power cut."""
@@ -74,7 +74,7 @@ def placeholders(count: int) -> str:
 
 
 def escape(value: object) -> object:
-    """Neither database takes a lone surrogate, and PostgreSQL takes no NUL."""
+    """Escapes text with a lone surrogate or a NUL, which a database would refuse."""
     if not isinstance(value, str):
         return value
     plain = (value.isascii() or value.isprintable()) and "\0" not in value

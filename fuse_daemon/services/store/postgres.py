@@ -159,7 +159,7 @@ class Postgres:
         return await self._run(lambda _slot, session: work(session), RETRY_SECONDS)
 
     def flush(self) -> None:
-        """Every commit has waited for the server's disk."""
+        """Does nothing, as each commit has already waited for the server's disk."""
 
     def is_alive(self, instance: str) -> bool:
         return True

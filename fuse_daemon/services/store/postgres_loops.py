@@ -1,4 +1,4 @@
-"""Most writes are plain appends, so on PostgreSQL those take one round trip."""
+"""The loop store on PostgreSQL, where appending events takes one round trip."""
 
 from collections.abc import Sequence
 

@@ -33,7 +33,7 @@ class _Session(Session):
         return self._connection.execute(sql, values).fetchall()
 
     def exclude_other_writers(self) -> None:
-        """Every SQLite write does."""
+        """Does nothing, as SQLite allows one writer at a time."""
 
 
 class Sqlite:

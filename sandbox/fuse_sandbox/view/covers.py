@@ -54,7 +54,7 @@ def covers(
 
 
 def missing(worker_pid: int, wanted: Iterable[Mount]) -> list[Mount]:
-    """A cover falls off when the host replaces its file, as editors do."""
+    """Returns the covers that are gone. One falls off when an editor replaces its file."""
     try:
         rows = Path(f"/proc/{worker_pid}/mountinfo").read_bytes().splitlines()
     except OSError:

@@ -1,4 +1,4 @@
-"""Of the files that `hide` names, those are hidden that are or once were git-ignored."""
+"""Decides which files to hide: those that `sandbox.hide` names and git has ever ignored."""
 
 import json
 import os
@@ -20,7 +20,7 @@ _MAX_TEMPLATE = 64 << 10
 
 
 class Ledger:
-    """Remembers hidden paths, as a command could else unhide them by editing .gitignore."""
+    """Remembers hidden paths, so that a command cannot reveal one by editing .gitignore."""
 
     def __init__(self, file: Path, hide: Sequence[str]) -> None:
         self._file, self._hide = file, sorted(hide)
@@ -63,7 +63,7 @@ async def ignored(paths: Iterable[Path], tops: Sequence[Path], spec: Spec) -> se
 
 
 def is_template(path: Path) -> bool:
-    """By its name, or as what `cp .env.example .env` makes: no secret has been filled in yet."""
+    """Whether a file is a template such as `.env.example`, or an unchanged copy of one."""
     suffixes = tuple(table("scan")["templates"])
     if path.name.endswith(suffixes):
         return True
@@ -89,7 +89,7 @@ async def _ask_git(spec: Spec, paths: set[Path]) -> set[Path] | None:
 
 
 def _may_exist(path: Path) -> bool:
-    """A directory that a command has locked may still hold it."""
+    """Also true if a command has made the file's directory unreadable."""
     try:
         path.lstat()
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Tells which entries of some directories came or went."""
+"""Reports which entries were added to or removed from watched directories."""
 
 import ctypes
 import os

@@ -22,7 +22,7 @@ def is_mountable(path: Path) -> bool:
 
 
 class Roots(Struct, frozen=True):
-    """All paths are real."""
+    """The directories that a sandbox can read and write, as real paths."""
 
     workspace: Path
     # The top of the repository that holds the workspace, or the workspace.
@@ -45,7 +45,7 @@ class Roots(Struct, frozen=True):
         return name in names["private"] or (name[0] == "." and name not in names["project"])
 
     def is_covered(self, path: Path, shown: Sequence[Path] = ()) -> bool:
-        """Whether it lies in a hidden place, and in none of the roots, or of `shown`, in there."""
+        """Whether the path is in a hidden folder, and in no root or `shown` folder within it."""
         personal = self.home in path.parents and self.is_personal(path.parts[len(self.home.parts)])
         cover = self.home / path.parts[len(self.home.parts)] if personal else self.private
         inner = [root for root in shown or self.shared() if within(root, [cover])]
@@ -77,7 +77,7 @@ class Roots(Struct, frozen=True):
 
 
 def aliases(source: Path, named: Path) -> list[Mount]:
-    """A directory is mounted once, so that one set of covers protects it under every name."""
+    """Links another name to a mounted directory. A second mount would lack its covers."""
     named = Path(os.path.normpath(named))
     return [] if source == named else [Mount.link(source, named)]
 

@@ -19,7 +19,7 @@ def host_sockets(seen: Iterable[Path], worker_pid: int) -> set[Path]:
 
 
 def is_live(path: Path) -> bool:
-    """A socket that a dead server left behind needs no cover, and may have to be deleted."""
+    """Whether a server listens there. A dead server's socket needs no cover."""
     try:
         descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     except OSError:

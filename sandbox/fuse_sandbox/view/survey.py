@@ -56,12 +56,12 @@ class Survey:
         return self._found.get(kind, [])
 
     def is_current(self) -> bool:
-        """Quick enough for an event loop: a long backlog counts as a change."""
+        """Whether nothing has changed. It never blocks: many waiting events count as a change."""
         backlog = self._take_events() and self._take_events()
         return not (backlog or self._stale or self._unwatched)
 
     def refresh(self) -> None:
-        """Blocking."""
+        """Scans the directories that have changed. This blocks."""
         for _ in range(1000):
             if not self._take_events():
                 break

@@ -32,7 +32,7 @@ def unified(name: bytes, before: bytes, after: bytes) -> bytes:
 
 
 def _alike(old: list[bytes], new: list[bytes]) -> int:
-    """How many lines both start with."""
+    """Counts the lines that both texts start with."""
     shorter = min(len(old), len(new))
     return next((index for index in range(shorter) if old[index] != new[index]), shorter)
 

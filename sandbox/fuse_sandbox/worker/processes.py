@@ -73,7 +73,7 @@ def kill_command(leader: int) -> None:
 
 
 def kill_offspring() -> None:
-    """Outside a PID namespace, orphans come to the worker one generation at a time."""
+    """Kills all descendants. Without a PID namespace, that takes a round per generation."""
     while killed := [pid for pid in children() if kill(pid)]:
         for pid in killed:
             os.waitpid(pid, 0)

@@ -1,1 +1,1 @@
-"""The schema's larger blocks, one a file."""
+"""The config's sections, one in each file."""

@@ -1,4 +1,4 @@
-"""`loop_server`."""
+"""The config's `loop_server` section: remote principals, TLS and their limits."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -18,7 +18,7 @@ from fuse_daemon.core.principal import DEFAULT_TENANT, LOCAL_USER
 
 
 def _origin(text: str) -> str:
-    """As a browser sends it."""
+    """Writes an origin the way a browser sends it."""
     origin = text.lower().rstrip("/")
     if not re.fullmatch(r"[a-z][a-z0-9+.-]*://(?:\[[0-9a-f:.]+\]|[a-z0-9._-]+)(?::\d+)?", origin):
         raise ValueError("write one origin with no path or *, such as https://app.example.com")

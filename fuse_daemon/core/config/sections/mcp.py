@@ -1,4 +1,4 @@
-"""`mcp_servers` and `tool_identity`."""
+"""The config's `mcp_servers` and `tool_identity` sections."""
 
 import re
 from collections.abc import Iterator
@@ -56,7 +56,7 @@ class McpSandbox(Section):
 
 
 class McpServer(Section):
-    """Keys that do not fit together cost this server only: `mcp.faults` finds those."""
+    """One server's entry. Keys that conflict disable only this server: see `mcp.faults`."""
 
     name: str
     transport: Annotated[Literal["stdio", "streamable-http", "http", "sse"], AnyCase] = "stdio"
@@ -81,12 +81,12 @@ class McpServer(Section):
 
     @property
     def argument_secrets(self) -> list[str]:
-        """What to redact. A password that is a plain word is not, though it is a credential."""
+        """Returns the secrets to redact from the command and URL, except plain words."""
         found = [secret for pair in self._arguments() for secret in environment_secrets(pair)]
         return found + self._path_keys()
 
     def _path_keys(self) -> list[str]:
-        """Some hosted servers take no login, but a key in the URL: a long part that is no words."""
+        """Finds keys in the URL's path, which some hosted servers use in place of a login."""
         parts = urlsplit(self.url).path.split("/") if self.auth.type == "none" else []
         return [
             part
@@ -95,7 +95,7 @@ class McpServer(Section):
         ]
 
     def _arguments(self) -> Iterator[dict[str, str]]:
-        """`--api-key X`, `--token=X` and `TOKEN=X`, each as a variable would hold it."""
+        """Reads `--api-key X`, `--token=X` and `TOKEN=X` as names with their values."""
         for previous, word in zip(("", *self.command), self.command, strict=False):
             name, _, value = word.partition("=")
             follows_option = previous.startswith("-") and "=" not in previous

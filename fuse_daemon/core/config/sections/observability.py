@@ -1,4 +1,4 @@
-"""`observability`."""
+"""The config's `observability` section: metrics, traces and logs."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -63,7 +63,7 @@ class Traces(Section):
     @model_validator(mode="before")
     @classmethod
     def _plain_to_localhost(cls, given: Any) -> Any:
-        """A collector on its standard port has no TLS. Headers may hold a key, so they keep it."""
+        """Turns TLS off for the default local collector, unless headers are set."""
         bare = isinstance(given, dict) and not (given.get("endpoint") or given.get("headers"))
         return {"insecure": True} | given if bare else given
 

@@ -1,4 +1,4 @@
-"""`research`."""
+"""The config's `research` section: the search provider and the limits of a fetch."""
 
 from typing import Annotated, Literal
 
