@@ -40,6 +40,12 @@ class Raw:
 
 
 @dataclass(frozen=True)
+class Endless:
+    chunk: bytes
+    batch: int
+
+
+@dataclass(frozen=True)
 class Hang:
     pass
 
@@ -75,6 +81,11 @@ def raw(*chunks, headers=None):
     A function is called, and may block. `hang()` waits for the client to leave.
     """
     return Raw(chunks, headers or {})
+
+
+def endless(chunk, batch=1):
+    """A 200 stream that repeats one HTTP chunk at full speed, `batch` times in each write."""
+    return raw(Endless(chunk, batch))
 
 
 def hang():
@@ -247,6 +258,10 @@ class _Handler(socketserver.StreamRequestHandler):
         for chunk in reply.chunks:
             if isinstance(chunk, Hang):
                 return self._hang()
+            if isinstance(chunk, Endless):
+                framed = b"%x\r\n%s\r\n" % (len(chunk.chunk), chunk.chunk) * chunk.batch
+                while True:
+                    self.wfile.write(framed)
             if callable(chunk):
                 chunk()
             elif data := _encode(chunk):

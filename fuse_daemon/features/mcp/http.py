@@ -15,6 +15,7 @@ from fuse_daemon.features.mcp.credentials import Credentials
 from fuse_daemon.features.mcp.dialer import Dialer
 from fuse_daemon.features.mcp.link import CURRENT_REQUEST, MAX_MESSAGE, TOO_LARGE, ServerLink
 from fuse_daemon.features.mcp.owner import Owner
+from fuse_daemon.services.pacing import PacedStream
 
 # A call has its own deadline, and a stream may be silent for long.
 _TIMEOUT = httpx2.Timeout(None, connect=10)
@@ -131,7 +132,7 @@ class _Body(httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         try:
-            async for chunk in self._stream:
+            async for chunk in PacedStream(self._stream):
                 size += len(chunk)
                 if not self._streaming and size > MAX_MESSAGE:
                     self._link.end(TOO_LARGE)

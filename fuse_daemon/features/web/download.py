@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.services.models.routes.connections import Destination
+from fuse_daemon.services.pacing import PacedStream
 from fuse_proto import __version__
 
 AGENT = "fuse"
@@ -105,7 +106,7 @@ async def _read(response: httpx.Response, limit: int) -> WebReply:
     compressed = encoding in ("gzip", "x-gzip", "deflate")
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
     body = bytearray()
-    async for chunk in response.aiter_raw():
+    async for chunk in PacedStream(response.aiter_raw()):
         body += inflater.decompress(chunk, limit + 1 - len(body)) if compressed else chunk
         if len(body) > limit or inflater.eof:
             break

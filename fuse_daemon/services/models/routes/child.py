@@ -19,6 +19,7 @@ from msgspec import Struct, field
 from fuse_daemon.services.models.chat.failures import Failure
 from fuse_daemon.services.models.routes.base import Response
 from fuse_daemon.services.models.routes.child_side import DONE
+from fuse_daemon.services.pacing import PacedStream
 
 _MAX_CHILDREN = 4
 _BROKEN = (OSError, anyio.BrokenResourceError)
@@ -113,14 +114,16 @@ class ChildRoute(Struct):
     async def send(self, body: bytes, headers: Mapping[str, str]) -> AsyncIterator[Response]:
         options = json.dumps({**self.options, "extra_headers": dict(headers)}).encode()
         async with self.children.borrow(self.launch) as child, _connect(child) as stream:
-            latest = b""
+            pieces, ending = PacedStream(stream), b""
 
             async def read() -> bytes:
-                nonlocal latest
-                if latest.endswith(DONE):
+                nonlocal ending
+                if ending == DONE:
                     return b""
-                with suppress(anyio.EndOfStream, *_BROKEN):
-                    return (latest := await stream.receive())
+                with suppress(StopAsyncIteration, *_BROKEN):
+                    piece = await anext(pieces)
+                    ending = (ending + piece)[-len(DONE) :]
+                    return piece
                 raise await _death(child)
 
             try:

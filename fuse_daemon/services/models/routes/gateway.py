@@ -12,6 +12,7 @@ from fuse_daemon.services.models.base import ModelError
 from fuse_daemon.services.models.chat.failures import MAX_ATTEMPTS, Failure
 from fuse_daemon.services.models.routes.base import Response
 from fuse_daemon.services.models.routes.connections import Connections, Destination
+from fuse_daemon.services.pacing import PacedStream
 from fuse_proto import __version__
 
 _CONNECT_SECONDS = 10
@@ -95,7 +96,7 @@ class GatewayRoute:
             except (httpx.TransportError, OSError) as error:
                 raise self._failure(error) from None
             self._has_answered = True
-            pieces = response.aiter_raw()
+            pieces = PacedStream(response.aiter_raw())
 
             async def read() -> bytes:
                 try:
