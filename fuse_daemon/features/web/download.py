@@ -1,15 +1,14 @@
 """One HTTP exchange, bounded in time and size. It follows no redirect and keeps no cookie."""
 
-import ssl
 import zlib
 from collections.abc import Mapping, Sequence
 
 import anyio
-import httpx
+import httpx2
 from msgspec import Struct
 
 from fuse_daemon.core.errors import FuseError
-from fuse_daemon.services.models.routes.connections import Destination
+from fuse_daemon.services.network import Destination, NetworkSettingError
 from fuse_daemon.services.pacing import PacedStream
 from fuse_proto import __version__
 
@@ -25,14 +24,14 @@ class WebError(FuseError):
 
 class WebReply(Struct, frozen=True):
     status: int
-    headers: httpx.Headers
+    headers: httpx2.Headers
     body: bytes
     # False if the body went on past the limit.
     whole: bool
 
 
 async def download(
-    request: httpx.Request,
+    request: httpx2.Request,
     environment: Mapping[str, str],
     *,
     limit: int,
@@ -42,7 +41,7 @@ async def download(
 
     The user's proxy, if there is one for this URL, gets the name and picks the address itself.
     """
-    way = Destination.of(request.url, environment)
+    way = Destination.of(str(request.url), environment)
     host = request.url.host
     request.headers.setdefault("User-Agent", f"{AGENT}/{__version__}")
     request.headers["Accept-Encoding"] = "gzip"
@@ -52,56 +51,41 @@ async def download(
     else:
         request.extensions["sni_hostname"] = request.url.raw_host.decode()
     try:
-        tls = await way.trust()
-    except OSError as error:
-        raise WebError(f"SSL_CERT_FILE names no file of certificates: {error}") from None
+        transport = await way.transport()
+    except NetworkSettingError as error:
+        raise WebError(str(error)) from None
     try:
         with anyio.fail_after(SECONDS):
             # A pool would hand one host's connection to another host at the same address.
-            async with _transport(tls, way) as transport:
+            async with transport:
                 return await _read(await _send(transport, request, addresses), limit)
     except TimeoutError:
         raise WebError(f"{host} did not finish its answer in {SECONDS} s.") from None
-    except httpx.ConnectTimeout:
+    except httpx2.ConnectTimeout:
         raise WebError(f"{host} accepted no connection in {_CONNECT_SECONDS} s.") from None
-    except (httpx.TransportError, OSError) as error:
+    except (httpx2.TransportError, OSError) as error:
         cause = str(error)[:200] or "it was closed"
         raise WebError(f"The connection to {host} failed: {cause}") from None
     except zlib.error:
         raise WebError(f"{host} sent a damaged compressed body.") from None
 
 
-def _transport(tls: ssl.SSLContext, way: Destination) -> httpx.AsyncHTTPTransport:
-    try:
-        trust = tls if way.has_secure_proxy else None
-        through = httpx.Proxy(way.proxy, ssl_context=trust) if way.proxy else None
-        if through is None or (through.url.host and (through.url.port or 0) < 1 << 16):
-            return httpx.AsyncHTTPTransport(verify=tls, trust_env=False, proxy=through)
-    except (ValueError, ImportError, httpx.InvalidURL):
-        # Its text may hold the proxy's password.
-        pass
-    raise WebError(
-        "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. The user can write it"
-        " as http://host:port."
-    )
-
-
 async def _send(
-    transport: httpx.AsyncHTTPTransport, request: httpx.Request, addresses: Sequence[str]
-) -> httpx.Response:
+    transport: httpx2.AsyncHTTPTransport, request: httpx2.Request, addresses: Sequence[str]
+) -> httpx2.Response:
     untried = list(addresses[:_ADDRESSES_TRIED])
     while True:
         if untried:
             request.url = request.url.copy_with(host=untried.pop(0))
         try:
             return await transport.handle_async_request(request)
-        except (httpx.ConnectError, httpx.ConnectTimeout):
+        except (httpx2.ConnectError, httpx2.ConnectTimeout):
             if not untried:
                 raise
 
 
-async def _read(response: httpx.Response, limit: int) -> WebReply:
-    # httpx's own decoder has no bound: one small chunk could fill the memory.
+async def _read(response: httpx2.Response, limit: int) -> WebReply:
+    # httpx2's own decoder has no bound: one small chunk could fill the memory.
     encoding = response.headers.get("content-encoding", "").lower()
     compressed = encoding in ("gzip", "x-gzip", "deflate")
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)

@@ -7,7 +7,8 @@ from itertools import chain, zip_longest
 from urllib.parse import urljoin
 
 import anyio
-import httpx
+import httpx2
+import idna
 from msgspec import Struct
 
 from fuse_daemon.engine.context import LoopContext
@@ -15,7 +16,7 @@ from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.features.web.cache import Cache
 from fuse_daemon.features.web.download import AGENT, WebError, WebReply, download
 from fuse_daemon.features.web.parser import PageParser, Parsed
-from fuse_daemon.services.models.routes.connections import Destination
+from fuse_daemon.services.network import Destination
 from fuse_policy.fetch.floor import is_listed_private, private_refusal
 from fuse_policy.fetch.hosts import is_public_name
 from fuse_policy.fetch.url import Url, parse_url
@@ -77,7 +78,7 @@ class Fetcher:
             if target := _redirect(url, reply):
                 return target
             if not 200 <= reply.status < 300:
-                phrase = httpx.codes.get_reason_phrase(reply.status)
+                phrase = httpx2.codes.get_reason_phrase(reply.status)
                 raise WebError(f"{url} answered HTTP {reply.status} {phrase}".rstrip() + ".")
             if not reply.whole:
                 raise WebError(f"{url} is too large: the limit is {_PAGE_BYTES >> 20} MiB.")
@@ -112,7 +113,7 @@ class Fetcher:
             raise WebError(f"{source} redirects to {target}, which is refused: {ruling.reason}")
 
     async def _resolve(self, url: Url) -> Sequence[str]:
-        proxied = Destination.of(_request(url).url, self._context.environment).proxy
+        proxied = Destination.of(str(_request(url).url), self._context.environment).proxy
         try:
             with anyio.fail_after(_PROXIED_RESOLVE_SECONDS if proxied else _RESOLVE_SECONDS):
                 found = await anyio.getaddrinfo(url.host, url.port, type=socket.SOCK_STREAM)
@@ -140,10 +141,12 @@ def checked_addresses(url: Url, addresses: Sequence[str], private: Iterable[str]
     return [address for address in chain(*zip_longest(four, six)) if address]
 
 
-def _request(url: Url) -> httpx.Request:
+def _request(url: Url) -> httpx2.Request:
     try:
-        return httpx.Request("GET", str(url), headers={"Accept": _ACCEPT})
-    except (UnicodeError, httpx.InvalidURL) as error:
+        if url.host.startswith("xn--"):
+            idna.decode(url.host)
+        return httpx2.Request("GET", str(url), headers={"Accept": _ACCEPT})
+    except (UnicodeError, httpx2.InvalidURL) as error:
         raise WebError(f"This URL cannot be fetched: {str(error)[:200]}.") from None
 
 

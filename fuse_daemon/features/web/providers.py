@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from urllib.parse import quote
 
-import httpx
+import httpx2
 from msgspec import Struct
 
 from fuse_daemon.core.config.sections.research import CustomSearch, Research
@@ -20,7 +20,7 @@ _NOT_CONFIGURED = (
 
 class Provider(Struct, frozen=True):
     name: str
-    request: Callable[[str, int], httpx.Request]
+    request: Callable[[str, int], httpx2.Request]
     # Dotted paths into the reply.
     results_path: str
     snippet_field: str
@@ -58,10 +58,10 @@ def choose_provider(settings: Research, environment: Mapping[str, str]) -> Provi
 
 
 def _brave(base: str, key: str) -> Provider:
-    def request(query: str, count: int) -> httpx.Request:
+    def request(query: str, count: int) -> httpx2.Request:
         params = {"q": query, "count": str(count), "text_decorations": "false"}
         headers = {"X-Subscription-Token": key}
-        return httpx.Request("GET", f"{base}/res/v1/web/search", params=params, headers=headers)
+        return httpx2.Request("GET", f"{base}/res/v1/web/search", params=params, headers=headers)
 
     advice = dict.fromkeys((401, 403, 422), f"Check {_BRAVE_KEY}.")
     return Provider(
@@ -77,10 +77,10 @@ def _brave(base: str, key: str) -> Provider:
 
 
 def _tavily(base: str, key: str) -> Provider:
-    def request(query: str, count: int) -> httpx.Request:
+    def request(query: str, count: int) -> httpx2.Request:
         body = {"query": query, "max_results": count, "include_raw_content": True}
         headers = {"Authorization": f"Bearer {key}"}
-        return httpx.Request("POST", f"{base}/search", json=body, headers=headers)
+        return httpx2.Request("POST", f"{base}/search", json=body, headers=headers)
 
     advice = {401: f"Check {_TAVILY_KEY}.", **dict.fromkeys((432, 433), "The plan is used up.")}
     return Provider("Tavily", request, "results", "content", advice, content_field="raw_content")
@@ -93,9 +93,9 @@ def _custom(custom: CustomSearch) -> Provider:
     for name, value in headers.items():
         _check_header(f"research.custom.headers.{name}", name + value)
 
-    def request(query: str, count: int) -> httpx.Request:
+    def request(query: str, count: int) -> httpx2.Request:
         url = custom.url.replace("{count}", str(count)).replace("{query}", quote(query, safe=""))
-        return httpx.Request("GET", url, headers=headers)
+        return httpx2.Request("GET", url, headers=headers)
 
     advice = {
         401: "Check research.custom.headers.",

@@ -4,7 +4,7 @@ import html
 import json
 from collections.abc import Mapping
 
-import httpx
+import httpx2
 from msgspec import Struct
 
 from fuse_daemon.core.config.sections.research import Research
@@ -51,7 +51,7 @@ class Searcher:
     async def _exchange(self, query: str, count: int) -> WebReply:
         try:
             request = self._provider.request(query, count)
-        except httpx.InvalidURL as error:
+        except httpx2.InvalidURL as error:
             raise WebError(f"{self._provider.name} has a bad URL: {error}") from None
         request.headers.setdefault("Accept", "application/json")
         for _ in range(_ATTEMPTS):

@@ -4,20 +4,26 @@ import json
 from base64 import b64encode
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from urllib.parse import quote, unquote, urlsplit
 
 import anyio
-import httpx
+import httpcore2
 
 from fuse_daemon.services.models.base import ModelError
 from fuse_daemon.services.models.chat.failures import MAX_ATTEMPTS, Failure
 from fuse_daemon.services.models.routes.base import Response
-from fuse_daemon.services.models.routes.connections import Connections, Destination
+from fuse_daemon.services.models.routes.connections import Connections
+from fuse_daemon.services.network import Destination
 from fuse_daemon.services.pacing import PacedStream
 from fuse_proto import __version__
 
 _CONNECT_SECONDS = 10
 _LISTING_SECONDS = 3
 _MAX_LISTING_BYTES = 8 << 20
+_UNREACHABLE = (httpcore2.ConnectError, httpcore2.ConnectTimeout, httpcore2.ProxyError)
+_BROKEN = (*_UNREACHABLE, httpcore2.NetworkError, httpcore2.ProtocolError, OSError)
+# What may stand unescaped in a URL's path and query.
+_URL_CHARACTERS = "%/:@!$&'()*+,;=?[]"
 
 
 class GatewayRoute:
@@ -36,8 +42,13 @@ class GatewayRoute:
         key_setting: str,
     ) -> None:
         try:
-            given = httpx.URL(url)
-        except (httpx.InvalidURL, ValueError):
+            given = urlsplit(url)
+            host = (given.hostname or "").encode("idna").decode()
+            self._host = f"[{host}]" if ":" in host else host
+            self._host += f":{given.port}" if given.port else ""
+            if not host or given.scheme not in ("http", "https"):
+                raise ValueError
+        except ValueError:
             raise ModelError(f"The gateway's URL is not valid. Correct {url_setting}.") from None
         key = key.strip()
         if not (key.isascii() and key.isprintable()):
@@ -46,15 +57,15 @@ class GatewayRoute:
                 f"Copy it into {key_setting} again."
             )
         path = given.path.rstrip("/").removesuffix("/chat/completions")
-        self._listing = given.copy_with(userinfo=b"", path=f"{path}/models")
-        self._completions = self._listing.copy_with(path=f"{path}/chat/completions")
-        self._destination = Destination.of(given, environment)
+        self._destination = Destination.of(f"{given.scheme}://{self._host}", environment)
+        self._query = f"?{given.query}" if given.query else ""
+        self._listing, self._completions = f"{path}/models", f"{path}/chat/completions"
         self._connections = connections
         self._has_answered = False
         self._url_setting = url_setting
         self._headers = {"accept-encoding": "identity", "user-agent": f"fuse/{__version__}"}
-        if given.userinfo:
-            pair = f"{given.username}:{given.password}".encode()
+        if given.username or given.password:
+            pair = unquote(f"{given.username}:{given.password or ''}").encode()
             self._headers["authorization"] = f"Basic {b64encode(pair).decode()}"
         elif key:
             self._headers["authorization"] = f"Bearer {key}"
@@ -81,42 +92,44 @@ class GatewayRoute:
 
     @asynccontextmanager
     async def _exchange(
-        self, method: str, url: httpx.URL, body: bytes, headers: Mapping[str, str]
+        self, method: str, path: str, body: bytes, headers: Mapping[str, str]
     ) -> AsyncIterator[Response]:
-        request = httpx.Request(
+        length = {"content-length": str(len(body))} if body else {}
+        request = httpcore2.Request(
             method,
-            url,
-            headers={**headers, **self._headers},
+            self._destination.origin + quote(path + self._query, _URL_CHARACTERS),
+            headers=list((length | {"host": self._host, **headers, **self._headers}).items()),
             content=body,
             extensions={"timeout": {"connect": _CONNECT_SECONDS}},
         )
-        async with self._connections.lend(self._destination) as transport:
+        async with self._connections.lend(self._destination) as pool:
             try:
-                response = await transport.handle_async_request(request)
-            except (httpx.TransportError, OSError) as error:
+                response = await pool.handle_async_request(request)
+            except _BROKEN as error:
                 raise self._failure(error) from None
             self._has_answered = True
-            pieces = PacedStream(response.aiter_raw())
+            fields = {k.decode().lower(): v.decode("latin-1") for k, v in response.headers}
+            pieces = PacedStream(response.aiter_stream())
 
             async def read() -> bytes:
                 try:
                     return await anext(pieces, b"")
-                except (httpx.TransportError, OSError) as error:
+                except _BROKEN as error:
                     raise self._failure(error) from None
 
             try:
-                if response.is_redirect:
+                if 300 <= response.status < 400:
                     # To follow it would send the key and the code to a host the user never named.
-                    target = response.headers.get("location", "").partition("?")[0]
+                    target = fields.get("location", "").partition("?")[0]
                     fix = f"If you trust that address, put it in {self._url_setting}."
                     raise Failure("redirects elsewhere", target, fix=fix, attempts=1)
-                yield Response(response.status_code, response.headers, read)
+                yield Response(response.status, fields, read)
             finally:
                 with anyio.CancelScope(shield=True):
                     await response.aclose()
 
     def _failure(self, error: BaseException) -> Failure:
-        if not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+        if not isinstance(error, _UNREACHABLE):
             return Failure("broke off the connection", str(error))
         detail = _first_cause(error)
         through = " through the proxy" if self._destination.proxy else ""
@@ -125,12 +138,12 @@ class GatewayRoute:
             fix = "If it has a private certificate authority, name that in SSL_CERT_FILE."
         # One that has answered before is probably restarting. One that never has is not there.
         attempts = MAX_ATTEMPTS if self._has_answered else 1
-        what, timed_out = f"cannot be reached{through}", isinstance(error, httpx.ConnectTimeout)
+        what, timed_out = f"cannot be reached{through}", isinstance(error, httpcore2.ConnectTimeout)
         return Failure(what, detail, fix=fix, attempts=attempts, timed_out=timed_out)
 
 
 def _first_cause(error: BaseException) -> str:
-    if isinstance(error, httpx.ConnectTimeout):
+    if isinstance(error, httpcore2.ConnectTimeout):
         return f"no answer in {_CONNECT_SECONDS} s"
     if isinstance(error, ConnectionRefusedError):
         return "connection refused"

@@ -4,7 +4,7 @@ import threading
 import zlib
 
 import anyio
-import httpx
+import httpx2
 import pytest
 
 from fuse_daemon.core.errors import FuseError
@@ -85,7 +85,7 @@ async def test_the_connection_goes_to_the_checked_address_and_tls_to_the_name(id
     tls, certificate = identity
 
     async def get(host, authorities):
-        request = httpx.Request("GET", f"https://{host}:{site.server_port}/")
+        request = httpx2.Request("GET", f"https://{host}:{site.server_port}/")
         environment = {"SSL_CERT_FILE": authorities}
         return await download.download(request, environment, limit=99, addresses=["127.0.0.1"])
 
@@ -105,7 +105,7 @@ async def test_a_folder_of_authorities_is_trusted(identity, tmp_path):
     await anyio.run_process(["openssl", "rehash", folder])
     with WebSite(tls) as site:
         site.pages["/"] = page("hello")
-        request = httpx.Request("GET", f"https://a.invalid:{site.server_port}/")
+        request = httpx2.Request("GET", f"https://a.invalid:{site.server_port}/")
         environment = {"SSL_CERT_DIR": str(folder)}
         reply = await download.download(request, environment, limit=99, addresses=["127.0.0.1"])
     assert reply.body == b"hello"
@@ -125,7 +125,7 @@ async def test_agents_that_wait_for_one_site_share_its_failure(site):
     cache, errors = Cache(size=1, seconds=60), []
 
     async def load():
-        await download.download(httpx.Request("GET", f"{site.url}/robots.txt"), {}, limit=9)
+        await download.download(httpx2.Request("GET", f"{site.url}/robots.txt"), {}, limit=9)
         raise download.WebError("It is down.")
 
     async def get():

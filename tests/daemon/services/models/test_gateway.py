@@ -4,8 +4,8 @@ import json
 import os
 import ssl
 import subprocess
+from base64 import b64encode
 
-import httpx
 import pytest
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ from fuse_daemon.core.config.sections.models import Gateway
 from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.services.models.base import ModelError, NoModelConfigured, UserMessage
-from fuse_daemon.services.models.routes.connections import Destination
+from fuse_daemon.services.network import Destination
 from tests.support.model_calls import ask
 from tests.support.scripted_model import DONE, ScriptedModel, delta, fail, raw, say
 
@@ -84,10 +84,19 @@ async def test_the_clients_proxy_is_used(server, open_model):
     server.script(say("hi"))
     model = await open_model(
         gateway={"url": "http://gateway.invalid/v1"},
-        environment={"HTTP_PROXY": f"127.0.0.1:{server.port}"},
+        environment={"HTTP_PROXY": f"me:p%40ss@127.0.0.1:{server.port}"},
     )
     await model.complete(ask())
     assert server.headers[0]["host"] == "gateway.invalid"
+    assert server.headers[0]["proxy-authorization"] == f"Basic {b64encode(b'me:p@ss').decode()}"
+
+
+@pytest.mark.parametrize("value", ["ftp://me:hush@127.0.0.1", "me:hush@127.0.0.1:99999", "http://"])
+async def test_a_malformed_proxy_is_named_without_its_password(open_model, value):
+    model = await open_model(api_base="http://gateway.invalid", environment={"ALL_PROXY": value})
+    with pytest.raises(ModelError, match="ALL_PROXY cannot be used") as caught:
+        await model.complete(ask())
+    assert "hush" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +113,7 @@ async def test_the_clients_proxy_is_used(server, open_model):
 )
 def test_proxy_rules(url, no_proxy, proxied):
     environment = {"https_proxy": "http://proxy:3128", "NO_PROXY": no_proxy}
-    assert bool(Destination.of(httpx.URL(url), environment).proxy) is proxied
+    assert bool(Destination.of(url, environment).proxy) is proxied
 
 
 async def test_a_certificate_must_be_one_that_the_client_trusts(open_model, tmp_path):
