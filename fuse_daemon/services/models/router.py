@@ -1,6 +1,5 @@
 """From an alias in the config to a model on its route."""
 
-import sys
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
@@ -24,8 +23,6 @@ if TYPE_CHECKING:
     from fuse_daemon.services.models.routes.gateway import GatewayRoute
 
 _LOCAL_MAX_TOKENS = 1024
-# Optional parts of httpx that are slow to import: its command line, and HTTP/2.
-_UNUSED_MODULES = ("httpx._main", "httpcore._sync.http2", "httpcore._async.http2")
 
 
 class ModelRouter:
@@ -81,11 +78,8 @@ class ModelRouter:
         environment: Mapping[str, str],
     ) -> "GatewayRoute":
         if self._connections is None:
-            for module in _UNUSED_MODULES:
-                sys.modules.setdefault(module, None)  # type: ignore[arg-type]
-            # httpx takes long to import, and imports httpcore only when it is first used.
-            for module in ("fuse_daemon.services.models.routes.gateway", "httpcore"):
-                await anyio.to_thread.run_sync(import_module, module)
+            # The HTTP library is slow to import, and other loops must not wait for that.
+            await anyio.to_thread.run_sync(import_module, f"{__package__}.routes.gateway")
         from fuse_daemon.services.models.routes.connections import Connections
         from fuse_daemon.services.models.routes.gateway import GatewayRoute
 
