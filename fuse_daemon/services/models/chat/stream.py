@@ -1,4 +1,9 @@
-"""A reply's bytes to its JSON chunks. The result is the same however the bytes are split."""
+"""Splits a reply's bytes into JSON chunks. The result is the same however the bytes arrive.
+
+A library that follows the standard for server-sent events would not be safe here. Some servers
+report a failure on an `error:` line or as bare JSON. The standard says to skip such lines, so a
+reply that broke off would pass for a whole one.
+"""
 
 import codecs
 import json
