@@ -1,4 +1,4 @@
-"""Each way to a model, as the settings that choose it."""
+"""Builds the config settings for each kind of model that `fuse init` offers."""
 
 import os
 import re

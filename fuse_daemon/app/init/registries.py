@@ -21,7 +21,7 @@ _MAX_PAGE_BYTES = 64 << 10
 
 
 def registry_hosts(environment: Mapping[str, str], cwd: Path) -> list[str]:
-    """Hosts alone: a URL's token, path and query are dropped."""
+    """Returns only hosts and ports, as a registry's URL may hold a token."""
     tools = _Tools(environment, cwd)
     with ThreadPoolExecutor() as pool:
         found = pool.map(lambda ask: ask(), (tools.python, tools.npm, tools.go, tools.cargo))
@@ -37,7 +37,7 @@ def host_of(url: str) -> str:
 
 
 class _Tools:
-    """They run in `/` and never from the current project, which could plant a host or a program."""
+    """Runs the user's package tools in `/`, as a project could plant a host or a program."""
 
     def __init__(self, environment: Mapping[str, str], cwd: Path) -> None:
         self._home = Path(environment.get("HOME") or Path.home())

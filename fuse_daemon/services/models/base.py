@@ -1,4 +1,4 @@
-"""Our own message types. They become a provider's format only at the model call."""
+"""The types of a model call. They are turned into a provider's format only when it is sent."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -97,10 +97,10 @@ class Progress(Protocol):
     async def text(self, delta: str) -> None: ...
 
     async def notice(self, text: str) -> None:
-        """Something the user should see meanwhile, such as a download."""
+        """Tells the user something while the call runs, such as that a download has begun."""
 
     async def retry(self, reason: str, wait_seconds: float, outcome: str) -> None:
-        """The attempt failed, and the text that it streamed is void."""
+        """The attempt failed and will be repeated. Discard the text that it streamed."""
 
 
 class Model(Protocol):

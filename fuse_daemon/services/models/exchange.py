@@ -1,4 +1,4 @@
-"""One request and its streamed response, bounded in time and size."""
+"""Sends one request and reads its streamed response, within limits of time and size."""
 
 from collections.abc import Iterable, Mapping
 

@@ -1,4 +1,4 @@
-"""From an alias in the config to a model on its route."""
+"""Opens the model that an alias in the config names."""
 
 from collections.abc import Mapping
 from importlib import import_module
@@ -26,7 +26,7 @@ _LOCAL_MAX_TOKENS = 1024
 
 
 class ModelRouter:
-    """One for the daemon: it owns the connections and the child processes."""
+    """The daemon has one router, which owns the connections and the child processes."""
 
     def __init__(self) -> None:
         self._children = Children()

@@ -1,4 +1,4 @@
-"""Tool calls from their fragments, whose `index`, `id` and `name` can each be wrong or absent."""
+"""Joins streamed fragments into tool calls. Servers get `index`, `id` and `name` wrong."""
 
 import json
 

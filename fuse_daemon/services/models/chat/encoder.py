@@ -1,4 +1,4 @@
-"""Requests to bytes.
+"""Encodes a request in the chat-completions format.
 
 Each request of a conversation begins with the bytes of the one before, up to the end of its last
 message, so that providers' prompt caches hit. A message is encoded once.

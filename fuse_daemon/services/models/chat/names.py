@@ -15,7 +15,7 @@ def _digest(text: str) -> str:
 
 
 class ToolNames:
-    """A name keeps its mapping for good, so that earlier messages keep their bytes."""
+    """Maps names to legal ones. A mapping never changes, as that would spoil the prompt cache."""
 
     def __init__(self) -> None:
         self._to_wire: dict[str, str] = {}

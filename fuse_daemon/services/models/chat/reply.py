@@ -1,4 +1,4 @@
-"""A reply from its chunks."""
+"""Builds a reply from the chunks of a chat-completions stream."""
 
 import math
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""A model's files, from a folder, the hub's cache or the hub."""
+"""Finds a local model's files in a folder or Hugging Face's cache, or downloads them."""
 
 import json
 from collections.abc import Callable
@@ -57,7 +57,7 @@ def fetch(name: str, notice: Callable[[str], None]) -> Path:
 
 
 def _cause(error: Exception) -> str:
-    """Not the error's own text, whose URLs may be signed or hold a proxy's password."""
+    """Leaves out the error's own text, whose URLs may be signed or hold a proxy's password."""
     return getattr(error, "strerror", None) or type(error).__name__
 
 

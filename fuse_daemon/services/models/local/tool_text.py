@@ -36,7 +36,7 @@ def _turns(request: Json) -> Iterator[tuple[str, str]]:
 
 
 def _brief(function: Json) -> Json:
-    """Only what a call needs: each token of the prompt takes a CPU a noticeable time."""
+    """Lists only the required arguments, as a CPU is slow to read each token of a prompt."""
     schema = function["parameters"]
     required = schema.get("required") or list(schema["properties"])
     properties = {name: {"type": schema["properties"][name].get("type")} for name in required}
@@ -60,12 +60,12 @@ def _turn(message: Json) -> tuple[str, str]:
 
 
 def answer_text(output: str) -> str:
-    """All before the first call. Small models copy the tags of a result into their answer."""
+    """The text before the first call, without the result tags that small models copy."""
     return re.sub(r"</?tool_response>", "", output.partition(OPEN)[0]).lstrip()
 
 
 def visible_text(output: str) -> str:
-    """The answer so far, less an ending that may turn out to be a tag."""
+    """The answer so far, without last characters that may be the start of a tag."""
     return answer_text(re.sub(r"</?[a-z_]*\Z", "", output))
 
 

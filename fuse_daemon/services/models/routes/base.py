@@ -1,4 +1,4 @@
-"""What a route to a model is."""
+"""The interface of a route, which carries a request to a model and its response back."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -21,7 +21,7 @@ class Route(Protocol):
     key_fix: str
     model_fix: str
     idle_seconds: float
-    # Then a chunk may be a `notice` for the user, or say why the model `cannot_run`.
+    # fuse's own child process may also send `notice` chunks, and a `cannot_run` error.
     is_own_child: bool
 
     def send(

@@ -26,7 +26,7 @@ _BROKEN = (OSError, anyio.BrokenResourceError)
 
 
 class Launch(Struct, frozen=True):
-    """Loops share a child only if all of this is equal, so each has its own keys."""
+    """How to start a child. Loops share one only if all of this is equal, so no key is shared."""
 
     module: str
     arguments: tuple[str, ...]

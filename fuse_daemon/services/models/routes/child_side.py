@@ -1,4 +1,4 @@
-"""The child's end of `child.py`."""
+"""What a model's child process uses to take calls from the daemon. See `child.py`."""
 
 import json
 import socket
