@@ -41,7 +41,7 @@ class McpServers(LoopExtension):
             )
             # Another task may have come first.
             if self._manager is None:
-                self._manager = module.Manager(_owner(context), context.tasks, context.notice)
+                self._manager = module.ServerManager(_owner(context), context.tasks, context.notice)
                 for warning in () if context.principal.remote else key_warnings(context.config):
                     await context.notice(warning)
         await self._manager.connect()
