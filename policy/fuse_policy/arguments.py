@@ -13,7 +13,7 @@ class Argument(Struct, frozen=True):
     splits: bool = False
     # Made by a glob. Files may come and go before it runs, so it must not be taken for code.
     globbed: bool = False
-    # The directory that this glob matches everything in.
+    # Set to a directory if the glob matches every file in it, as `*` does.
     sweeps: str = ""
     # Stands for files that `find` turns up under `text`: "some" of them, or "all".
     found: Literal["", "some", "all"] = ""

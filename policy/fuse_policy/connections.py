@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 from fuse_policy.patterns import match, match_host, validate_host_pattern
-from fuse_policy.ruling import Ruling, decide
 from fuse_policy.types import (
     NETWORK,
     Call,
@@ -16,6 +15,7 @@ from fuse_policy.types import (
     Settings,
     Verdict,
 )
+from fuse_policy.verdicts import SegmentVerdict, decide
 
 
 def judge_connection(call: Call, settings: Settings, grants: Collection[str]) -> Decision:
@@ -25,7 +25,7 @@ def judge_connection(call: Call, settings: Settings, grants: Collection[str]) ->
     spellings = [host, f"{entry}:{port}"]
 
     def only(verdict: Verdict, layer: Layer, reason: str, by: Pattern) -> Decision:
-        return decide([Ruling(Segment(text, verdict, layer, reason, by.text, by.source))])
+        return decide([SegmentVerdict(Segment(text, verdict, layer, reason, by.text, by.source))])
 
     if pattern := match(settings.disabled, NETWORK, spellings):
         return only(Verdict.DENY, Layer.DISABLED, "It is disabled in the config.", pattern)
@@ -41,7 +41,7 @@ def judge_connection(call: Call, settings: Settings, grants: Collection[str]) ->
         return only(Verdict.ALLOW, Layer.CACHE, "It was allowed for this session.", Pattern(grant))
     reason = f"A command wants to reach {entry}, which `sandbox.network.allow` does not name."
     asks = Segment(text, Verdict.ASK, Layer.SANDBOX, reason, "new-host", grant=grant, always=entry)
-    return decide([Ruling(asks, frozenset({Concern.NEW_HOST}))])
+    return decide([SegmentVerdict(asks, frozenset({Concern.NEW_HOST}))])
 
 
 def _is_one_host(entry: str) -> bool:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Container, Iterator
 from functools import cached_property
 
-from fuse_policy.findings import Budget, Finding, Level, OverLimit, Unreadable, quote
+from fuse_policy.findings import Finding, InspectionError, Level, LimitExceeded, WorkBudget, quote
 from fuse_policy.sensitive import PathRule, hidden_rule, inside, path_rules
 from fuse_policy.types import Concern, Mode, Place, Settings
 
@@ -16,16 +16,16 @@ _MAX_PATH = 4_096
 _NOT_ENTERED = frozenset((".git", "node_modules", "__pycache__", ".venv", "site-packages"))
 
 
-class LinkLoop(OverLimit):
+class LinkLoop(LimitExceeded):
     """A path that leads to no file at all."""
 
 
-class Files:
-    """One call's view of the file system."""
+class PathChecker:
+    """Checks the paths of one call, and caches the links that it follows."""
 
     def __init__(self, settings: Settings, place: Place) -> None:
         self.place = place
-        self.budget = Budget()
+        self.budget = WorkBudget()
         self._settings = settings
         self._links: dict[str, str | None] = {}
         self._searched: dict[str, Finding | None] = {}
@@ -43,9 +43,9 @@ class Files:
         return os.path.join(self.place.workspace, path)
 
     def resolve(self, path: str, follow_last: bool = True) -> str:
-        """Like realpath, but bounded, and blind in /proc and /dev, whose links are per process."""
+        """Like realpath, but bounded. Links in /proc and /dev are per process, so not followed."""
         if len(path) > _MAX_PATH:
-            raise OverLimit(f"A path is longer than {_MAX_PATH:,} characters.")
+            raise LimitExceeded(f"A path is longer than {_MAX_PATH:,} characters.")
         real, links = "", 0
         parts = path.split("/")[::-1]
         self.budget.spend(2 + len(parts) // 8)
@@ -65,12 +65,12 @@ class Files:
                 name = quote(self.shown(path))
                 if _loops(path):
                     raise LinkLoop(f"{name} is a symbolic link that leads back to itself.")
-                raise OverLimit(f"{name} goes through too many symbolic links.")
+                raise LimitExceeded(f"{name} goes through too many symbolic links.")
             self.budget.spend(1 + target.count("/") // 8)
             real = "" if target.startswith("/") else real
             parts += target.split("/")[::-1]
         if real.startswith(("/proc/", "/dev/")) and "/../" in real + "/":
-            raise OverLimit("A path climbs out of /proc or /dev, where the gate cannot follow.")
+            raise LimitExceeded("A path climbs out of /proc or /dev, where the gate cannot follow.")
         return real or "/"
 
     def resolve_for_reading(self, path: str) -> str:
@@ -103,7 +103,7 @@ class Files:
         return self._searched[real]
 
     def listing(self, path: str) -> Finding | None:
-        """Names tell little, but a look into a credential store has no innocent use."""
+        """Listing is harmless, except in a credential store outside the workspace."""
         real = self.resolve_for_reading(path)
         outside = not inside(real, self.place.workspace)
         return self._secret(real) if outside and not inside(real, "/proc") else None
@@ -252,7 +252,7 @@ class Files:
             except OSError:
                 self._links[path] = None
             except UnicodeError:
-                raise Unreadable("A path needs a UTF-8 locale; set LANG=C.UTF-8.") from None
+                raise InspectionError("A path needs a UTF-8 locale; set LANG=C.UTF-8.") from None
         return self._links[path]
 
 

@@ -1,4 +1,4 @@
-"""What inspecting a call turns up, before the mode and the user's patterns have their say."""
+"""Facts that inspection finds about a call, each with a level of risk."""
 
 from enum import IntEnum
 
@@ -10,10 +10,10 @@ from fuse_policy.types import Concern, Layer
 class Level(IntEnum):
     READ = 0
     WRITE = 1  # Provably inside the write roots.
-    GRAY = 2  # Unknown: the classifier or the sandbox may answer for it.
+    GRAY = 2  # Unknown: the classifier or `trust_sandbox` may allow it.
     ASK = 3  # A person decides, at the prompt or with an allow pattern.
     GUARDED = 4  # No allow pattern covers it.
-    FORCED = 5  # Nor does a session grant.
+    FORCED = 5  # No allow pattern or session grant covers it.
     DENY = 6
 
 
@@ -25,15 +25,15 @@ class Finding(Struct, frozen=True):
     layer: Layer = Layer.HEURISTIC
 
 
-class Unreadable(Exception):
+class InspectionError(Exception):
     """The gate cannot tell what the call would do. The message is a sentence that says why."""
 
 
-class OverLimit(Unreadable):
+class LimitExceeded(InspectionError):
     pass
 
 
-class Budget:
+class WorkBudget:
     """Bounds the work on one call. A step is about one look at the file system."""
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class Budget:
     def spend(self, steps: int = 1) -> None:
         self._steps -= steps
         if self._steps < 0:
-            raise OverLimit("It expands to too many files or steps to check.")
+            raise LimitExceeded("It expands to too many files or steps to check.")
 
 
 def quote(text: str) -> str:

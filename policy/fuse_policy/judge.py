@@ -8,7 +8,6 @@ from fuse_policy import tools
 from fuse_policy.connections import judge_connection
 from fuse_policy.findings import Finding, Level
 from fuse_policy.restrictions import restricts_tool
-from fuse_policy.ruling import Subject, decide, rule_on
 from fuse_policy.types import (
     NETWORK,
     Call,
@@ -21,6 +20,7 @@ from fuse_policy.types import (
     Settings,
     Verdict,
 )
+from fuse_policy.verdicts import InspectedSegment, decide, judge_segment
 
 _NO_OBJECTION = Finding(Level.READ, "", "")
 
@@ -35,7 +35,7 @@ def judge(call: Call, settings: Settings, place: Place, grants: Collection[str] 
         return judge_fetch(call, settings, grants)
     if call.tool == NETWORK:
         return judge_connection(call, settings, grants)
-    return decide([rule_on(tools.subject(call, settings, place), settings, grants)])
+    return decide([judge_segment(tools.inspect_call(call, settings, place), settings, grants)])
 
 
 def _bash(call: Call, settings: Settings, place: Place, grants: Collection[str]) -> Decision:
@@ -44,15 +44,15 @@ def _bash(call: Call, settings: Settings, place: Place, grants: Collection[str])
     if not isinstance(command, str) or not tools.is_path(directory):
         reason = "Its `command` or `working_dir` is missing, or is not valid text."
         malformed = Finding(Level.FORCED, "unparsed", reason, layer=Layer.PARSE)
-        found = [Subject("bash", "bash", [malformed], None)]
+        found = [InspectedSegment("bash", "bash", [malformed], None)]
     elif settings.mode is Mode.OFF and not restricts_tool(settings.disabled, "bash"):
-        found = [Subject("bash", command, [_NO_OBJECTION], None, span=(0, len(command)))]
+        found = [InspectedSegment("bash", command, [_NO_OBJECTION], None, span=(0, len(command)))]
     else:
-        from fuse_policy.bash.segments import subjects  # The parsers are slow to import.
+        from fuse_policy.bash.segments import inspect_command  # Slow to import.
 
         place = replace(place, sandboxed=False) if unsandboxed else place
-        found = subjects(command, directory, settings, place)
-    decision = decide([rule_on(subject, settings, grants) for subject in found])
+        found = inspect_command(command, directory, settings, place)
+    decision = decide([judge_segment(subject, settings, grants) for subject in found])
     if not unsandboxed or decision.verdict is Verdict.DENY:
         return decision
     reason = "It would run outside the sandbox, which only a person can approve."

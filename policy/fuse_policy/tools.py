@@ -1,35 +1,35 @@
-"""Every tool's call but those of bash and web_fetch, as one segment to rule on."""
+"""Inspects a call of any tool but bash and web_fetch. Such a call is a single segment."""
 
 import json
 import os
 
 from msgspec.structs import replace
 
-from fuse_policy.files import Files
-from fuse_policy.findings import Finding, Level, Unreadable, quote
+from fuse_policy.files import PathChecker
+from fuse_policy.findings import Finding, InspectionError, Level, quote
 from fuse_policy.patterns import exact_pattern, match
-from fuse_policy.ruling import Subject
 from fuse_policy.types import Call, Layer, Place, Settings
+from fuse_policy.verdicts import InspectedSegment
 from fuse_proto.tools import Traits, traits_of
 
 _READ_ONLY = Finding(Level.READ, "read-only-tool", "The tool only reads.", layer=Layer.SAFELIST)
 
 
-def subject(call: Call, settings: Settings, place: Place) -> Subject:
+def inspect_call(call: Call, settings: Settings, place: Place) -> InspectedSegment:
     traits = traits_of(call.tool)
     if traits.path:
         try:
             return _file_tool(call, traits, settings, place)
-        except Unreadable as refusal:
+        except InspectionError as refusal:
             unreadable = Finding(Level.FORCED, "bad-path", str(refusal), layer=Layer.PARSE)
-            return Subject(call.tool, call.tool, [unreadable], None)
+            return InspectedSegment(call.tool, call.tool, [unreadable], None)
     arguments = json.dumps(call.args, sort_keys=True, default=repr)
     if traits.harmless:
         key = str(call.args.get(traits.subject[0], ""))
-        return Subject(call.tool, f"{call.tool} {key}", [_READ_ONLY], arguments, [key])
+        return InspectedSegment(call.tool, f"{call.tool} {key}", [_READ_ONLY], arguments, [key])
     unknown = Finding(Level.GRAY, "unknown-tool", f"It is not known what {quote(call.tool)} does.")
     server_tool = call.tool.partition(":")[2]
-    return Subject(
+    return InspectedSegment(
         call.tool,
         f"{call.tool} {arguments}",
         [unknown],
@@ -39,11 +39,11 @@ def subject(call: Call, settings: Settings, place: Place) -> Subject:
     )
 
 
-def _file_tool(call: Call, traits: Traits, settings: Settings, place: Place) -> Subject:
+def _file_tool(call: Call, traits: Traits, settings: Settings, place: Place) -> InspectedSegment:
     given = call.args.get(traits.path) or ("." if traits.reads in ("names", "tree") else "")
     if not given or not is_path(given):
-        raise Unreadable(f"Its `{traits.path}` is missing, or is not a valid path.")
-    files = Files(settings, place)
+        raise InspectionError(f"Its `{traits.path}` is missing, or is not a valid path.")
+    files = PathChecker(settings, place)
     path = files.absolute(given)
     real = files.resolve(path) if traits.edits else files.resolve_for_reading(path)
     shown = files.shown(real)
@@ -61,7 +61,7 @@ def _file_tool(call: Call, traits: Traits, settings: Settings, place: Place) -> 
         glob = call.args.get("glob")
         if traits.reads == "tree" and glob and is_path(glob):
             findings += filter(None, [files.read(os.path.join(real, glob))])
-    return Subject(
+    return InspectedSegment(
         call.tool,
         f"{call.tool} {shown}",
         findings,

@@ -1,4 +1,4 @@
-"""What goes into the gate and what comes out."""
+"""The gate's inputs (a call, settings, a place) and its output (a decision)."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -23,6 +23,8 @@ class Verdict(StrEnum):
 
 
 class Layer(StrEnum):
+    """The stage of the gate that decided. The values are stored in the audit log."""
+
     MEDIATION = "mediation"
     DISABLED = "disabled"
     MODE_OFF = "mode_off"
@@ -42,7 +44,7 @@ class Layer(StrEnum):
 
 
 class Concern(StrEnum):
-    """Why a call asks, where that limits who may say yes in a person's place."""
+    """A reason for asking that an unattended loop may not approve by itself."""
 
     RULE = "rule"  # The user's own ask rule, or mode prompt-all.
     SECRET = "secret"
@@ -88,7 +90,7 @@ class Settings(Struct, frozen=True):
 
 
 class Place(Struct, frozen=True):
-    """Where a call would run. Paths are real and absolute."""
+    """The directories and PATH that a call would run with. Paths are real and absolute."""
 
     workspace: str
     home: str

@@ -9,7 +9,7 @@ from anyio.from_thread import start_blocking_portal
 from msgspec.structs import replace
 
 from fuse_policy.bash.segments import follow
-from fuse_policy.findings import Level, Unreadable
+from fuse_policy.findings import InspectionError, Level
 from fuse_policy.types import Layer
 from fuse_sandbox.spec import Mount, Spec
 from tests.policy.gate import Gate, settings
@@ -46,7 +46,7 @@ class StandIns:
         log.write_text("")
         try:
             steps = follow(command, ".", settings(), self._place)
-        except Unreadable:
+        except InspectionError:
             return False
         runs = [run for step in steps for run in step.runs]
         for finding in (finding for run in runs for finding in run.effects.findings):

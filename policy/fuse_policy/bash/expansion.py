@@ -9,7 +9,7 @@ from math import prod
 
 from fuse_policy.arguments import Argument
 from fuse_policy.bash.words import ASSIGNMENT, QUOTES, VARIABLE, Word, plain, protect
-from fuse_policy.findings import Budget
+from fuse_policy.findings import WorkBudget
 
 Variables = Mapping[str, Argument]
 
@@ -23,11 +23,11 @@ _GLOB_PIECE = re.compile(r"\[[!^]?[\w.-]+\]|.", re.DOTALL)
 _NUMBERS = ("?", "$", "#")
 
 
-class _Unknown(Exception):
+class _UnknownValue(Exception):
     pass
 
 
-def expand(word: Word, variables: Variables, cwd: str | None, budget: Budget) -> list[Argument]:
+def expand(word: Word, variables: Variables, cwd: str | None, budget: WorkBudget) -> list[Argument]:
     if _LITERAL.fullmatch(word.marked):
         return [Argument(word.marked)]
     try:
@@ -40,7 +40,7 @@ def expand(word: Word, variables: Variables, cwd: str | None, budget: Budget) ->
                 else:
                     arguments.append(Argument(plain(part), globbed=globbed))
         return arguments
-    except _Unknown:
+    except _UnknownValue:
         one_word = not re.search(r"[*?\[{]", VARIABLE.sub("", word.marked)) and all(
             found["name"] != "@" and (found["quoted"] or plain(found["name"]) in _NUMBERS)
             for found in VARIABLE.finditer(word.marked)
@@ -48,28 +48,28 @@ def expand(word: Word, variables: Variables, cwd: str | None, budget: Budget) ->
         return [Argument(word.text, known=False, splits=not one_word)]
 
 
-def expand_value(word: Word, variables: Variables, budget: Budget) -> Argument:
+def expand_value(word: Word, variables: Variables, budget: WorkBudget) -> Argument:
     """The value of a `NAME=value` word, which is neither split nor globbed."""
     try:
         text, globbed = _substitute(_tilde(word.marked, variables), variables, budget)
-    except _Unknown:
+    except _UnknownValue:
         return Argument(word.text, known=False)
     return Argument(plain(text).partition("=")[2], globbed=globbed)
 
 
-def _braces(marked: str, budget: Budget) -> list[str]:
+def _braces(marked: str, budget: WorkBudget) -> list[str]:
     parts = _BRACES.split(marked)
     rest = ",".join(parts[::2])
     # Bash's rules for nested and unbalanced braces are not worth copying.
     between = rest[rest.index("{") : rest.rfind("}")] if "{" in rest else ""
     if "," in between or ".." in between or (len(parts) > 1 and re.search("[{}]", rest)):
-        raise _Unknown
+        raise _UnknownValue
     choices = [_choices(part, budget) if i % 2 else [part] for i, part in enumerate(parts)]
     budget.spend(prod(map(len, choices)) * (1 + len(marked) // 64))
     return ["".join(chosen) for chosen in product(*choices)]
 
 
-def _choices(inside: str, budget: Budget) -> list[str]:
+def _choices(inside: str, budget: WorkBudget) -> list[str]:
     if "," in inside:
         return inside.split(",")
     ends = inside.split("..")
@@ -82,22 +82,22 @@ def _choices(inside: str, budget: Budget) -> list[str]:
 def _tilde(marked: str, variables: Variables) -> str:
     def home(found: re.Match[str]) -> str:
         if found[0] != "~" or "HOME" not in variables:
-            raise _Unknown
+            raise _UnknownValue
         return protect(variables["HOME"].text)
 
     in_assignment = ASSIGNMENT.match(marked)
     if in_assignment and "=~" in marked[in_assignment.end() :]:
-        raise _Unknown
+        raise _UnknownValue
     return re.sub(r"(?<=[=:])~[^/:]*" if in_assignment else r"^~[^/]*", home, marked)
 
 
-def _substitute(marked: str, variables: Variables, budget: Budget) -> tuple[str, bool]:
+def _substitute(marked: str, variables: Variables, budget: WorkBudget) -> tuple[str, bool]:
     used = []
 
     def value(found: re.Match[str]) -> str:
         known = variables.get(found["name"])
         if known is None or (not found["quoted"] and "\\" in known.text):
-            raise _Unknown
+            raise _UnknownValue
         budget.spend(len(known.text) // 16)
         used.append(known)
         return protect(known.text) if found["quoted"] else known.text
@@ -105,9 +105,9 @@ def _substitute(marked: str, variables: Variables, budget: Budget) -> tuple[str,
     return VARIABLE.sub(value, marked), any(known.globbed for known in used)
 
 
-def _glob(marked: str, cwd: str | None, budget: Budget) -> list[Argument]:
+def _glob(marked: str, cwd: str | None, budget: WorkBudget) -> list[Argument]:
     if cwd is None and not plain(marked).startswith("/"):
-        raise _Unknown
+        raise _UnknownValue
     *folders, last = (marked.rstrip("/") or "/").split("/")
     prefixes = [""]
     for part in folders:
@@ -130,14 +130,14 @@ def _glob(marked: str, cwd: str | None, budget: Budget) -> list[Argument]:
     return arguments or [Argument(plain(marked), globbed=True, sweeps=swept)]
 
 
-def _matches(part: str, directory: str, budget: Budget) -> tuple[list[str], bool]:
+def _matches(part: str, directory: str, budget: WorkBudget) -> tuple[list[str], bool]:
     """The names that one component matches, and whether that is all the visible ones."""
     if not _GLOB.search(part):
         return [plain(part)], False
     pattern = ""
     for piece in _GLOB_PIECE.findall(part.replace(QUOTES, "")):
         if piece == "[":
-            raise _Unknown
+            raise _UnknownValue
         live = piece[0] in "*?["
         pattern += piece.replace("[^", "[!") if live else re.sub(r"[*?[]", r"[\g<0>]", plain(piece))
     matches = re.compile(translate(pattern)).match

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from fuse_policy.arguments import UNKNOWN, Argument
 from fuse_policy.bash import syntax
 from fuse_policy.bash.expansion import expand, expand_value
-from fuse_policy.bash.shell import Shell, after_builtin
-from fuse_policy.bash.step import Run, Step, redirect
+from fuse_policy.bash.state import ShellState, after_builtin
+from fuse_policy.bash.step import CommandStep, Execution, redirect
 from fuse_policy.bash.words import ASSIGNMENT
-from fuse_policy.files import Files
-from fuse_policy.findings import Level, OverLimit
-from fuse_policy.programs.effects import Effects, Script
+from fuse_policy.files import PathChecker
+from fuse_policy.findings import Level, LimitExceeded
+from fuse_policy.programs.effects import Effects, NestedScript
 from fuse_policy.programs.inspection import inspect
 from fuse_policy.types import Settings
 
@@ -26,46 +26,46 @@ MAX_SHELLS = 4
 _MAX_POSSIBILITIES = 64
 _STEPS_PER_RUN = 20
 
-Shells = tuple[Shell, ...]
+ShellStates = tuple[ShellState, ...]
 # The shells after success, and after failure.
-Outcome = tuple[Shells, Shells]
+Outcome = tuple[ShellStates, ShellStates]
 
 
-class Source(Struct, frozen=True):
+class SourceText(Struct, frozen=True):
     text: str
     # The spans of the `sh -c` segments around it, outermost first.
     within: tuple[syntax.Span, ...] = ()
     fed: bool = False
 
 
-class Flow:
+class FlowWalker:
     def __init__(
-        self, files: Files, settings: Settings, parse: Callable[[str, bool], syntax.Node]
+        self, files: PathChecker, settings: Settings, parse: Callable[[str, bool], syntax.Node]
     ) -> None:
         self._parse = parse
-        self.steps: dict[tuple[str, tuple[syntax.Span, ...]], Step] = {}
+        self.steps: dict[tuple[str, tuple[syntax.Span, ...]], CommandStep] = {}
         self._files = files
         self._settings = settings
         # Until something may have changed the files, `cd` to a directory that exists succeeds.
         self._settled = True
-        self._jumped: Shells = ()
+        self._jumped: ShellStates = ()
         self._piped_names: Sequence[Argument] = (UNKNOWN,)
 
-    def follow(self, source: Source, cwd: str | None, posix: bool = False) -> None:
+    def follow(self, source: SourceText, cwd: str | None, posix: bool = False) -> None:
         tree = self._parse(source.text, posix)
-        self._visit(tree, (Shell.fresh(self._files.place, cwd),), source)
+        self._visit(tree, (ShellState.fresh(self._files.place, cwd),), source)
 
-    def _visit(self, node: syntax.Node, shells: Shells, source: Source) -> Outcome:
+    def _visit(self, node: syntax.Node, shells: ShellStates, source: SourceText) -> Outcome:
         if not shells:
             # It seems out of reach, but is judged all the same.
             place = self._files.place
-            self._visit(node, (Shell.fresh(place, place.workspace),), source)
+            self._visit(node, (ShellState.fresh(place, place.workspace),), source)
             return (), ()
         match node:
-            case syntax.Simple():
+            case syntax.SimpleCommand():
                 outcomes = [self._simple(node, shell, source) for shell in shells]
                 return _merge(*(ok for ok, _ in outcomes)), _merge(*(bad for _, bad in outcomes))
-            case syntax.Sequence():
+            case syntax.CommandList():
                 return self._sequence(node, shells, source)
             case syntax.Pipeline(stages=(only,)):
                 succeeded, failed = self._visit(only, shells, source)
@@ -79,7 +79,7 @@ class Flow:
                 succeeded, failed = self._visit(node.body, shells, replace(source, fed=True))
                 return succeeded, _merge(failed, shells)
             case syntax.If():
-                ends: Shells = ()
+                ends: ShellStates = ()
                 for condition, body in node.branches:
                     succeeded, shells = self._visit(condition, shells, source)
                     ends = _merge(ends, *self._visit(body, succeeded, source))
@@ -87,7 +87,7 @@ class Flow:
                 shells = _merge(ends, *last)
             case syntax.While():
                 self._settled = False
-                before: Shells = ()
+                before: ShellStates = ()
                 while shells != before:
                     before = shells
                     tested = _merge(*self._visit(node.condition, shells, source))
@@ -97,7 +97,9 @@ class Flow:
                 shells = _merge(*(self._for(node, shell, source) for shell in shells))
         return shells, shells
 
-    def _sequence(self, node: syntax.Sequence, shells: Shells, source: Source) -> Outcome:
+    def _sequence(
+        self, node: syntax.CommandList, shells: ShellStates, source: SourceText
+    ) -> Outcome:
         self._settled &= all(operator != "&" for _, operator in node.items)
         start: Outcome = shells, ()
         succeeded, failed = start
@@ -117,34 +119,34 @@ class Flow:
             previous = operator
         return succeeded, failed
 
-    def _pipeline(self, node: syntax.Pipeline, shells: Shells, source: Source) -> None:
+    def _pipeline(self, node: syntax.Pipeline, shells: ShellStates, source: SourceText) -> None:
         for position, stage in enumerate(node.stages):
-            self._settled &= isinstance(stage, syntax.Simple)
+            self._settled &= isinstance(stage, syntax.SimpleCommand)
             if not (position and len(shells) == 1 and _plain(stage, node.stages[position - 1])):
                 self._piped_names = (UNKNOWN,)
             for shell in shells:
                 fed = replace(source, fed=source.fed or position > 0)
-                if isinstance(stage, syntax.Simple):
+                if isinstance(stage, syntax.SimpleCommand):
                     self._simple(stage, shell, fed, self._piped_names)
                 else:
                     self._visit(stage, (shell,), fed)
 
-    def _for(self, node: syntax.For, shell: Shell, source: Source) -> Shells:
-        header = syntax.Simple(node.values, (), node.span)
+    def _for(self, node: syntax.For, shell: ShellState, source: SourceText) -> ShellStates:
+        header = syntax.SimpleCommand(node.values, (), node.span)
         effects = self._effects(header, shell)
         effects.sets_variable(node.name)
         if effects.findings:
-            self._step(header, source).runs.append(Run((), (), effects))
+            self._step(header, source).runs.append(Execution((), (), effects))
         values = [
             value
             for word in node.values
             for value in expand(word, dict(shell.variables), shell.cwd, self._files.budget)
         ]
-        shells: Shells = (shell,)
+        shells: ShellStates = (shell,)
         if not all(value.fixed for value in values) or not values:
             # There may be no round, or any number: go on until nothing new can happen.
             self._settled = False
-            seen: dict[Shell, None] = {}
+            seen: dict[ShellState, None] = {}
             while fresh := [start for start in shells if start not in seen]:
                 seen |= dict.fromkeys(fresh)
                 for value in values or [UNKNOWN]:
@@ -159,9 +161,9 @@ class Flow:
 
     def _simple(
         self,
-        node: syntax.Simple,
-        shell: Shell,
-        source: Source,
+        node: syntax.SimpleCommand,
+        shell: ShellState,
+        source: SourceText,
         piped_names: Sequence[Argument] = (UNKNOWN,),
     ) -> Outcome:
         budget = self._files.budget
@@ -181,7 +183,7 @@ class Flow:
             effects.sets_variable(name.rstrip("+"))
         for each in node.redirects:
             redirect(effects, each, variables if after == shell else {})
-        self._step(node, source).runs.append(Run([w.text for w in prefix], command, effects))
+        self._step(node, source).runs.append(Execution([w.text for w in prefix], command, effects))
         if command:
             if prefix and [*(w.raw for w in prefix), words[0].raw] != ["IFS=", "read"]:
                 reason = "A variable prefix can change what the command does."
@@ -198,14 +200,14 @@ class Flow:
         succeeded, failed = after_builtin(after, command, self._files, self._settled)
         return succeeded, _merge(failed, (shell,)) if node.redirects else failed
 
-    def _nested(self, script: Script, span: syntax.Span, outer: Source) -> None:
+    def _nested(self, script: NestedScript, span: syntax.Span, outer: SourceText) -> None:
         if len(outer.within) >= MAX_SHELLS:
-            raise OverLimit(f"It nests more than {MAX_SHELLS} shells.")
+            raise LimitExceeded(f"It nests more than {MAX_SHELLS} shells.")
         self._files.budget.spend(len(script.text) // 2)
-        source = Source(script.text, (*outer.within, span), fed=True)
+        source = SourceText(script.text, (*outer.within, span), fed=True)
         self.follow(source, script.cwd, script.posix)
 
-    def _effects(self, node: syntax.Simple, shell: Shell) -> Effects:
+    def _effects(self, node: syntax.SimpleCommand, shell: ShellState) -> Effects:
         self._files.budget.spend(_STEPS_PER_RUN + len(node.words))
         effects = Effects(self._files, self._settings, shell.cwd, inspect)
         assigned = dict(shell.variables)
@@ -216,29 +218,31 @@ class Flow:
                     effects.reads_variable(name)
         return effects
 
-    def _step(self, node: syntax.Simple, source: Source) -> Step:
+    def _step(self, node: syntax.SimpleCommand, source: SourceText) -> CommandStep:
         spans = (*source.within, node.span)
         key = (source.text, spans)
         if key not in self.steps:
             if len(self.steps) >= MAX_SEGMENTS:
-                raise OverLimit(f"It has more than {MAX_SEGMENTS} segments.")
+                raise LimitExceeded(f"It has more than {MAX_SEGMENTS} segments.")
             text = source.text[slice(*node.span)]
             nested = bool(source.within)
-            self.steps[key] = Step(text, spans[0], node.words, node.redirects, nested, source.fed)
+            self.steps[key] = CommandStep(
+                text, spans[0], node.words, node.redirects, nested, source.fed
+            )
         return self.steps[key]
 
 
 def _plain(*stages: syntax.Node) -> bool:
     """Whether the pipe between two stages carries just what the first one prints."""
     return all(
-        isinstance(stage, syntax.Simple)
+        isinstance(stage, syntax.SimpleCommand)
         and all((r.descriptor, r.target.raw) == ("2", "/dev/null") for r in stage.redirects)
         for stage in stages
     )
 
 
-def _merge(*groups: Iterable[Shell]) -> Shells:
+def _merge(*groups: Iterable[ShellState]) -> ShellStates:
     shells = tuple(dict.fromkeys(shell for group in groups for shell in group))
     if len(shells) > _MAX_POSSIBILITIES:
-        raise OverLimit("Its directory or variables can change in too many ways to follow.")
+        raise LimitExceeded("Its directory or variables can change in too many ways to follow.")
     return shells

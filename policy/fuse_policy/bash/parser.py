@@ -13,9 +13,9 @@ import tree_sitter
 import tree_sitter_bash
 
 from fuse_policy.bash import syntax
-from fuse_policy.bash.lexer import Scan, Token, scan
+from fuse_policy.bash.lexer import ScanResult, Token, scan
 from fuse_policy.bash.words import Word
-from fuse_policy.findings import OverLimit, Unreadable, quote
+from fuse_policy.findings import InspectionError, LimitExceeded, quote
 
 MAX_DEPTH = 16
 
@@ -40,16 +40,16 @@ _STARTS_COMMAND = ("command", "variable_assignments")
 def parse(command: str, posix: bool = False) -> syntax.Node:
     scanned = scan(command, posix)
     if all(token.text == "\n" for token in scanned.tokens.values()):
-        raise Unreadable("The command is empty.")
-    builder = _Builder(scanned)
+        raise InspectionError("The command is empty.")
+    builder = _TreeBuilder(scanned)
     try:
         lines = _read_with_bashlex(scanned.skeleton)
     except Exception as error:  # Bad input raises anything from AttributeError to IndexError.
-        raise Unreadable(_why_unparsed(scanned)) from error
-    tree = syntax.Sequence(tuple((builder.build(line, 0), ";") for line in lines))
+        raise InspectionError(_why_unparsed(scanned)) from error
+    tree = syntax.CommandList(tuple((builder.build(line, 0), ";") for line in lines))
     words = {at: at + len(token.text) for at, token in scanned.tokens.items() if token.word}
     if builder.unused or _read_with_tree_sitter(scanned) != (words, builder.starts):
-        raise Unreadable(_DISAGREE)
+        raise InspectionError(_DISAGREE)
     return tree
 
 
@@ -68,15 +68,15 @@ def _read_with_bashlex(skeleton: str) -> list[Any]:
     return trees
 
 
-def _why_unparsed(scanned: Scan) -> str:
+def _why_unparsed(scanned: ScanResult) -> str:
     for token in scanned.tokens.values():
         if token.text in ("case", "select", "coproc"):
             return f"The gate does not follow {quote(token.text)}."
     return "It is not valid shell syntax, or not the plain kind that the gate reads."
 
 
-def _read_with_tree_sitter(scanned: Scan) -> tuple[dict[int, int], set[int]]:
-    """Where each word ends, by its start; and the words that begin a command."""
+def _read_with_tree_sitter(scanned: ScanResult) -> tuple[dict[int, int], set[int]]:
+    """Maps each word's start to its end, and lists the starts of the commands."""
     source = bytearray(scanned.skeleton.encode())
     # It can run the line after a long pipe into the pipe's last command. It never misses a `;`.
     for (at, token), (_, following) in pairwise(scanned.tokens.items()):
@@ -84,7 +84,7 @@ def _read_with_tree_sitter(scanned: Scan) -> tuple[dict[int, int], set[int]]:
             source[at + len(token.text)] = ord(";")
     root = tree_sitter.Parser(_BASH).parse(bytes(source)).root_node
     if root.has_error:
-        raise Unreadable(_DISAGREE)
+        raise InspectionError(_DISAGREE)
     ends: dict[int, int] = {}
     starts: set[int] = set()
     last = 0
@@ -105,14 +105,14 @@ def _read_with_tree_sitter(scanned: Scan) -> tuple[dict[int, int], set[int]]:
             if leads:
                 starts.add(node.start_byte)
         elif node.is_named and node.type not in ("comment", "file_descriptor"):
-            raise Unreadable(_DISAGREE)
+            raise InspectionError(_DISAGREE)
     return ends, starts
 
 
-class _Builder:
+class _TreeBuilder:
     """Turns bashlex's tree into ours, using up the lexer's tokens as it goes."""
 
-    def __init__(self, scanned: Scan) -> None:
+    def __init__(self, scanned: ScanResult) -> None:
         self._tokens = scanned.tokens
         self._offsets = list(scanned.tokens)
         self.unused = {at for at, token in scanned.tokens.items() if token.text not in ";\n"}
@@ -120,7 +120,7 @@ class _Builder:
 
     def build(self, node: Any, depth: int) -> syntax.Node:
         if depth > MAX_DEPTH * 2:  # A compound and the list inside it are a node each.
-            raise OverLimit(f"It is nested more than {MAX_DEPTH} deep.")
+            raise LimitExceeded(f"It is nested more than {MAX_DEPTH} deep.")
         if node.kind == "command":
             return self._simple(node.parts)
         if node.kind == "compound":
@@ -130,14 +130,14 @@ class _Builder:
             stages = self._children(node.parts, depth)
             return syntax.Pipeline(stages, negated=node.parts[0].kind == "reservedword")
         if node.kind != "list":
-            raise Unreadable(f"The gate does not follow a shell {node.kind}.")
+            raise InspectionError(f"The gate does not follow a shell {node.kind}.")
         items: list[tuple[syntax.Node, str]] = []
         for part in node.parts:
             if part.kind != "operator":
                 items.append((self.build(part, depth), ";"))
             elif part.op in ("&&", "||", "&"):
                 items[-1] = (items[-1][0], self._take(part).text)
-        return syntax.Sequence(tuple(items))
+        return syntax.CommandList(tuple(items))
 
     def _compound(self, parts: list[Any], depth: int) -> syntax.Node:
         kind = parts[0].kind
@@ -153,7 +153,7 @@ class _Builder:
             return syntax.While(*bodies)
         tokens = [self._take(part) for part in parts if part.kind == "word"]
         if kind != "for" or len(tokens) < 2 or not re.fullmatch(r"[A-Za-z_]\w*", tokens[0].text):
-            raise Unreadable("The gate follows only loops of the form `for NAME in WORDS`.")
+            raise InspectionError("The gate follows only loops of the form `for NAME in WORDS`.")
         span = (self._tokens[parts[0].pos[0]].span[0], tokens[-1].span[1])
         return syntax.For(tokens[0].text, tuple(map(_word, tokens[1:])), bodies[0], span)
 
@@ -166,7 +166,7 @@ class _Builder:
                 self._take(part)
         return tuple(children)
 
-    def _simple(self, parts: list[Any]) -> syntax.Simple:
+    def _simple(self, parts: list[Any]) -> syntax.SimpleCommand:
         tokens: list[Token] = []
         words: list[Word] = []
         redirects: list[syntax.Redirect] = []
@@ -181,8 +181,8 @@ class _Builder:
         texts = [token.text for token in tokens]
         # Anywhere else `[[` is no keyword, and the `&&` that the lexer hid would be live.
         if "[[" in texts[1:] or (texts[0] == "[[" and words[-1].raw != "]]"):
-            raise Unreadable("The gate reads `[[ ]]` only as a whole command.")
-        return syntax.Simple(
+            raise InspectionError("The gate reads `[[ ]]` only as a whole command.")
+        return syntax.SimpleCommand(
             tuple(words), tuple(redirects), (tokens[0].span[0], tokens[-1].span[1])
         )
 
@@ -191,7 +191,7 @@ class _Builder:
         operator = opener.text.lstrip("0123456789")
         descriptor = opener.text.removesuffix(operator)
         if opener.kind != "redirect":
-            raise Unreadable(_DISAGREE)
+            raise InspectionError(_DISAGREE)
         if operator.endswith("&-"):
             return syntax.Redirect(descriptor, operator[:-1], Word("-", "-"))
         following = self._offsets[self._offsets.index(at) + 1]
@@ -202,15 +202,15 @@ class _Builder:
     def _take(self, part: Any) -> Token:
         start, end = part.pos
         if start not in self.unused:
-            raise Unreadable(_DISAGREE)
+            raise InspectionError(_DISAGREE)
         token = self._tokens[start]
         if part.kind != "redirect" and end - start != len(token.text):
-            raise Unreadable(_DISAGREE)
+            raise InspectionError(_DISAGREE)
         self.unused.remove(start)
         return token
 
 
 def _word(token: Token) -> Word:
     if token.word is None:
-        raise Unreadable(_DISAGREE)
+        raise InspectionError(_DISAGREE)
     return token.word

@@ -1,4 +1,4 @@
-"""A bash call as segments to rule on."""
+"""Splits a bash call into segments, each with what inspecting it found."""
 
 import re
 from contextlib import suppress
@@ -6,18 +6,18 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from fuse_policy.arguments import Argument
-from fuse_policy.bash.flow import Flow, Source
+from fuse_policy.bash.fallback import guess_commands
+from fuse_policy.bash.flow import FlowWalker, SourceText
 from fuse_policy.bash.lexer import MAX_CHARACTERS
 from fuse_policy.bash.parser import parse
-from fuse_policy.bash.rough import rough_parse
-from fuse_policy.bash.step import Run, Step
-from fuse_policy.files import Files
-from fuse_policy.findings import Finding, Level, Unreadable
+from fuse_policy.bash.step import CommandStep, Execution
+from fuse_policy.files import PathChecker
+from fuse_policy.findings import Finding, InspectionError, Level
 from fuse_policy.patterns import exact_pattern, match
 from fuse_policy.programs.effects import trusts_sandbox
 from fuse_policy.restrictions import restricts_tool
-from fuse_policy.ruling import Subject
 from fuse_policy.types import Concern, Layer, Pattern, Place, Settings
+from fuse_policy.verdicts import InspectedSegment
 
 _NOTHING = Finding(Level.READ, "no-program", "It runs no program.", layer=Layer.SAFELIST)
 _NESTED = Finding(
@@ -29,20 +29,22 @@ _NESTED = Finding(
 _LINKS = Finding(Level.GRAY, "links", "It makes or moves a link that the command may then use.")
 
 
-def subjects(command: str, directory: str, settings: Settings, place: Place) -> list[Subject]:
+def inspect_command(
+    command: str, directory: str, settings: Settings, place: Place
+) -> list[InspectedSegment]:
     try:
         steps = follow(command, directory, settings, place)
-    except Unreadable as refusal:
+    except InspectionError as refusal:
         return [_unreadable(command, directory, str(refusal), settings, place)]
-    return [_subject(step, command, settings) for step in steps]
+    return [_segment(step, command, settings) for step in steps]
 
 
 def follow(
-    command: str, directory: str, settings: Settings, place: Place, rough: bool = False
-) -> list[Step]:
-    files = Files(settings, place)
-    flow = Flow(files, settings, rough_parse if rough else parse)
-    flow.follow(Source(command), files.resolve(files.absolute(directory)))
+    command: str, directory: str, settings: Settings, place: Place, guess: bool = False
+) -> list[CommandStep]:
+    files = PathChecker(settings, place)
+    flow = FlowWalker(files, settings, guess_commands if guess else parse)
+    flow.follow(SourceText(command), files.resolve(files.absolute(directory)))
     steps = list(flow.steps.values())
     runs = [run for step in steps for run in step.runs]
     if sum(run.effects.uses_paths for run in runs) > 1:
@@ -58,7 +60,7 @@ def follow(
     return steps
 
 
-def _subject(step: Step, command: str, settings: Settings) -> Subject:
+def _segment(step: CommandStep, command: str, settings: Settings) -> InspectedSegment:
     findings = [*step.findings, _NOTHING]
     only_reads = all(finding.level is Level.READ for finding in findings)
     if step.nested and not only_reads:
@@ -70,11 +72,11 @@ def _subject(step: Step, command: str, settings: Settings) -> Subject:
     # A pattern cannot pin down input, which for `python -` is the whole program.
     has_input = step.fed or any(each.operator.startswith("<") for each in step.redirects)
     offered = not only_reads and literal and not has_input and all(map(_is_whole, step.runs))
-    return Subject(
+    return InspectedSegment(
         "bash",
         step.text,
         findings,
-        # A segment that takes its input or its words from elsewhere is only itself in context.
+        # A segment whose input or words come from elsewhere is granted only in this command.
         identity=(
             step.text if pinned else (command, step.span, step.text),
             [each.target.raw for each in step.redirects],
@@ -88,7 +90,7 @@ def _subject(step: Step, command: str, settings: Settings) -> Subject:
     )
 
 
-def _always(step: Step) -> str:
+def _always(step: CommandStep) -> str:
     words = [word.text for word in step.words]
     # The next commit has another message, so the rule leaves that open.
     if words[:2] == ["git", "commit"] and re.fullmatch("-[a-z]*m|--message", words[-2]):
@@ -97,19 +99,19 @@ def _always(step: Step) -> str:
     return exact_pattern("bash", " ".join(words))
 
 
-def _spellings(step: Step) -> list[str]:
+def _spellings(step: CommandStep) -> list[str]:
     found = [" ".join(word.text for word in step.words), step.text]
     found += [spelling for run in step.runs for spelling in run.effects.spellings]
     # The trailing space lets a rule for `npm publish *` stop a bare `npm publish`.
     return [spelling + end for spelling in dict.fromkeys(found) for end in ("", " ")]
 
 
-def _is_whole(run: Run) -> bool:
-    """Whether the words say all there is to say, so that a pattern can vouch for them."""
+def _is_whole(run: Execution) -> bool:
+    """Whether every argument is known, so that an allow pattern sees the whole command."""
     return bool(run.command) and all(argument.known for argument in run.command)
 
 
-def _approval(run: Run, written: str, settings: Settings) -> Pattern | None:
+def _approval(run: Execution, written: str, settings: Settings) -> Pattern | None:
     if not settings.auto_approve or not _is_whole(run) or " " in run.command[0].text:
         return None
     patterns = settings.auto_approve
@@ -133,14 +135,14 @@ def _approval(run: Run, written: str, settings: Settings) -> Pattern | None:
 
 def _unreadable(
     command: str, directory: str, reason: str, settings: Settings, place: Place
-) -> Subject:
-    """Asks, with every concern that the text gives a hint of, or all if it is too much to read."""
+) -> InspectedSegment:
+    """A command that cannot be parsed asks, with each concern that its text suggests."""
     asks = Finding(Level.GUARDED, "unparsed", reason, layer=Layer.PARSE)
     concerns = {Concern.SECRET, Concern.PUSH}
     findings, spellings = [], [command[:MAX_CHARACTERS]]
-    with suppress(Unreadable):
+    with suppress(InspectionError):
         if len(command) <= MAX_CHARACTERS:
-            steps = follow(command, directory, settings, place, rough=True)
+            steps = follow(command, directory, settings, place, guess=True)
             findings = [f for step in steps for f in step.findings if f.level is Level.DENY]
             spellings = [spelling for step in steps for spelling in _spellings(step)]
             concerns = {f.concern for step in steps for f in step.findings if f.concern}
@@ -152,4 +154,6 @@ def _unreadable(
         concerns.add(Concern.RULE)
     findings += [asks, *(replace(asks, concern=concern) for concern in sorted(concerns))]
     text = command[:MAX_CHARACTERS]
-    return Subject("bash", text, findings, (command, directory), spellings, span=(0, len(text)))
+    return InspectedSegment(
+        "bash", text, findings, (command, directory), spellings, span=(0, len(text))
+    )

@@ -14,15 +14,17 @@ from fuse_policy.programs.effects import Effects
 from fuse_policy.types import Concern
 
 
-class Run(Struct, frozen=True):
-    """One time that a segment may run: a loop or an uncertain `cd` gives it several."""
+class Execution(Struct, frozen=True):
+    """One possible execution of a segment. A loop or an uncertain `cd` gives it several."""
 
     prefix: Sequence[str]
     command: Sequence[Argument]
     effects: Effects
 
 
-class Step(Struct):
+class CommandStep(Struct):
+    """One simple command in the text, with each way in which it may run."""
+
     text: str
     span: Span
     words: Sequence[Word]
@@ -31,7 +33,7 @@ class Step(Struct):
     nested: bool
     # Its input comes from another part of the command.
     fed: bool
-    runs: list[Run] = field(default_factory=list)
+    runs: list[Execution] = field(default_factory=list)
 
     @property
     def findings(self) -> Iterator[Finding]:

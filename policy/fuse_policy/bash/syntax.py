@@ -1,4 +1,4 @@
-"""The shapes of command that the gate follows."""
+"""The syntax tree of a bash command."""
 
 from msgspec import Struct
 
@@ -14,13 +14,13 @@ class Redirect(Struct, frozen=True):
     target: Word
 
 
-class Simple(Struct, frozen=True):
+class SimpleCommand(Struct, frozen=True):
     words: tuple[Word, ...]
     redirects: tuple[Redirect, ...]
     span: Span
 
 
-class Sequence(Struct, frozen=True):
+class CommandList(Struct, frozen=True):
     # Each command with the operator that follows it: `&&`, `||`, `&` or `;`.
     items: tuple[tuple["Node", str], ...]
 
@@ -36,7 +36,7 @@ class Subshell(Struct, frozen=True):
 
 class Redirected(Struct, frozen=True):
     body: "Node"
-    redirects: Simple
+    redirects: SimpleCommand
 
 
 class If(Struct, frozen=True):
@@ -56,4 +56,4 @@ class For(Struct, frozen=True):
     span: Span
 
 
-Node = Simple | Sequence | Pipeline | Subshell | Redirected | If | While | For
+Node = SimpleCommand | CommandList | Pipeline | Subshell | Redirected | If | While | For

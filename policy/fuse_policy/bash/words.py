@@ -8,7 +8,7 @@ import re
 
 from msgspec import Struct
 
-from fuse_policy.findings import Unreadable, quote
+from fuse_policy.findings import InspectionError, quote
 
 QUOTES = "\U000f0100"  # Where quotes stood: `""` is an argument though it is empty.
 _BARE, _QUOTED, _END = "\U000f0101", "\U000f0102", "\U000f0103"
@@ -65,7 +65,7 @@ def parse_word(raw: str) -> Word:
     while at < len(raw):
         piece = _UNQUOTED_PIECE.match(raw, at)
         if not piece:
-            raise Unreadable(why_refused(raw[at:]))
+            raise InspectionError(why_refused(raw[at:]))
         at, kind = piece.end(), str(piece.lastgroup)
         text = piece[kind]
         if kind in ("plain", "dollar"):
@@ -78,7 +78,7 @@ def parse_word(raw: str) -> Word:
         elif kind in ("single", "escaped"):
             marked.append(QUOTES + protect(text))
         elif kind == "name" and raw[at : at + 1] in ("{", ",", "}") and "{" in raw:
-            raise Unreadable(f"Braces could change a variable's name in {quote(raw)}.")
+            raise InspectionError(f"Braces could change a variable's name in {quote(raw)}.")
         else:
             marked.append(f"{_BARE}{protect(text)}{_END}")
     return Word(raw, "".join(marked))
@@ -92,7 +92,7 @@ def parse_quoted(text: str) -> str:
     while at < len(text):
         piece = _QUOTED_PIECE.match(text, at)
         if not piece:
-            raise Unreadable(why_refused(text[at:]))
+            raise InspectionError(why_refused(text[at:]))
         at, kind = piece.end(), str(piece.lastgroup)
         value = protect(piece[kind])
         marked.append(value if kind in ("plain", "escaped") else f"{_QUOTED}{value}{_END}")

@@ -1,4 +1,4 @@
-"""The order of the checks on a `web_fetch` call. The first that speaks decides."""
+"""Judges a `web_fetch` call. The checks run in order, and the first that applies decides."""
 
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
@@ -116,7 +116,7 @@ def _covers(rule: Pattern, url: Url) -> bool:
 def _decide(
     url: Url | str, verdict: Verdict, layer: Layer, reason: str, rule: Pattern | None = None
 ) -> Decision:
-    """Only a rule asks through here, and no grant overrides a rule, so none is offered."""
+    """Offers no session grant: each ask made here comes from a rule, which outranks one."""
     text, source = (rule.text, rule.source) if rule else ("", BUILT_IN)
     segment = Segment(str(url), verdict, layer, reason, text, source)
     concerns = frozenset({Concern.RULE} if verdict is Verdict.ASK else ())

@@ -1,4 +1,4 @@
-"""The one reading of a URL. The gate judges it, and the tool requests exactly that."""
+"""Parses a URL once, so that the gate judges exactly what the tool then requests."""
 
 import ipaddress
 import re
@@ -59,7 +59,7 @@ def parse_url(text: str) -> Url:
 
 
 def is_private_literal(host: str) -> bool:
-    """What the name alone shows. The tool checks every resolved address as well."""
+    """Judges by the name alone, without DNS. The tool also checks each resolved address."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -90,7 +90,7 @@ def _host(name: str) -> str:
 
 
 def _path(path: str) -> str:
-    """As the server will read it, so that `/docs/%2e%2e/admin` does not pass for `/docs/*`."""
+    """Normalizes as a server would, so that `/docs/%2e%2e/admin` does not match `/docs/*`."""
     escaped = _STRAY_PERCENT.sub("%25", quote(path, _KEPT))
     plain = _UNRESERVED_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), escaped)
     segments = plain.split("/")[1:]

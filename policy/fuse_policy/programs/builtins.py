@@ -1,4 +1,4 @@
-"""Small programs that are harmless but for one form."""
+"""Checks programs such as `printf`, `test` and `set`, which are harmless in most forms."""
 
 import re
 from itertools import pairwise

@@ -1,4 +1,4 @@
-"""Applies rules/commands.toml."""
+"""Applies rules/commands.toml, which lists the commands that always ask or are denied."""
 
 import re
 from collections.abc import Sequence

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct, field
 
 from fuse_policy.arguments import UNKNOWN, Argument
-from fuse_policy.files import Files
+from fuse_policy.files import PathChecker
 from fuse_policy.findings import Finding, Level, quote
 from fuse_policy.programs.table import trusted_names
 from fuse_policy.sensitive import inside
@@ -22,7 +22,7 @@ _PRIVATE_VARIABLE = re.compile(r"(?!.*_proxy$|npm_|histchars$)[a-z][A-Za-z0-9_]*
 _QUOTED_PATH = re.compile(r"""['"]([^'"\s]+)['"]""")
 
 
-class Script(Struct, frozen=True):
+class NestedScript(Struct, frozen=True):
     """Shell code that a command hands to another shell."""
 
     text: str
@@ -31,7 +31,7 @@ class Script(Struct, frozen=True):
 
 
 class Effects(Struct):
-    files: Files
+    files: PathChecker
     settings: Settings
     cwd: str | None
     # Inspects a command that this one starts.
@@ -45,10 +45,10 @@ class Effects(Struct):
     spellings: list[str] = field(default_factory=list)
     programs: list[str] = field(default_factory=list)
     written: list[str] = field(default_factory=list)
-    scripts: list[Script] = field(default_factory=list)
+    scripts: list[NestedScript] = field(default_factory=list)
     printed_names: Sequence[Argument] = (UNKNOWN,)
     uses_paths: bool = False
-    # It reads files that it does not name.
+    # It reads files whose names are not known, such as those that `xargs` passes.
     reads_blindly: bool = False
     # It makes or moves a symbolic link, so that other paths may not lead where they do now.
     moves_links: bool = False
@@ -67,7 +67,7 @@ class Effects(Struct):
         self.note(Finding(Level.GUARDED, rule, reason, layer=Layer.PARSE))
 
     def indirect(self, rule: str, reason: str) -> None:
-        """A variable prefix or a program's path: the name no longer says what will run."""
+        """With a variable prefix or a path, a program's name does not say what will run."""
         level = Level.GRAY if trusts_sandbox(self.settings, self.files) else Level.ASK
         self.note(Finding(level, rule, reason, layer=Layer.PARSE))
 
@@ -129,7 +129,7 @@ class Effects(Struct):
                 self.note(Finding(Level.GUARDED, finding.rule, finding.reason))
 
     def fills(self, argument: Argument) -> None:
-        """A whole directory arrives here, with whatever programs it holds."""
+        """Notes a directory that is copied or moved here, which may put programs on PATH."""
         if path := self.path(argument):
             real = self.files.resolve(path)
             if any(inside(directory, real) for directory in self.files.search_directories):
@@ -139,13 +139,13 @@ class Effects(Struct):
         self.note(self.secret_named_by(argument))
 
     def mention_all(self, arguments: Sequence[Argument]) -> None:
-        """For a command that may do anything with its arguments."""
+        """Checks each argument of an unknown program for the name of a secret."""
         for argument in arguments:
             self.mention(argument)
             self.reads_blindly |= bool(argument.found) or not argument.known
 
     def secret_named_by(self, argument: Argument) -> Finding | None:
-        """For an argument whose use is unknown: a path, `--flag=path`, `@path` or code."""
+        """Finds a secret named as a path, as `--flag=path` or `@path`, or in quoted code."""
         text = argument.text
         spellings = {text, re.split("[=@:]", text)[-1], re.sub("^-[a-zA-Z]", "", text)}
         for spelling in sorted(spellings | set(_QUOTED_PATH.findall(text)[:50])):
@@ -169,5 +169,5 @@ class Effects(Struct):
         return relative or os.path.dirname(real) in self.files.search_directories
 
 
-def trusts_sandbox(settings: Settings, files: Files) -> bool:
+def trusts_sandbox(settings: Settings, files: PathChecker) -> bool:
     return settings.mode is Mode.AUTO and settings.trust_sandbox and files.place.sandboxed

@@ -54,7 +54,7 @@ def _in_bare_repository(directory: str) -> bool:
 
 
 def output(effects: Effects, arguments: Sequence[Argument]) -> None:
-    """`--output` is a redirect by another name, and a rule for `git *` must not cover more."""
+    """Judges `--output` as a redirect, so that a rule for `git *` cannot write anywhere."""
     for argument, following in pairwise([*arguments, UNKNOWN]):
         flag, equals, value = argument.text.partition("=")
         if flag == "--output":

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from fuse_policy.arguments import UNKNOWN, Argument
-from fuse_policy.findings import Finding, Level, OverLimit, quote
+from fuse_policy.findings import Finding, Level, LimitExceeded, quote
 from fuse_policy.programs import (
     archives,
     builtins,
@@ -33,7 +33,7 @@ def inspect(effects: Effects, command: Sequence[Argument]) -> None:
     name = os.path.basename(head.text)
     program = programs("programs").get(name)
     if len(effects.programs) >= MAX_PROGRAMS:
-        raise OverLimit(f"One segment starts more than {MAX_PROGRAMS} programs.")
+        raise LimitExceeded(f"One segment starts more than {MAX_PROGRAMS} programs.")
     if effects.programs and name in _SHELL_STATE:
         effects.opaque("wrapped-builtin", f"The gate does not follow a wrapped {quote(name)}.")
     effects.programs.append(head.text)
@@ -55,7 +55,7 @@ def inspect(effects: Effects, command: Sequence[Argument]) -> None:
 
 
 def spellings(name: str, arguments: Sequence[Argument]) -> list[str]:
-    """Also without flags, so that `kubectl -n a delete` meets a rule for `kubectl delete`."""
+    """The command with and without flags: `kubectl -n a delete` is also `kubectl delete`."""
     texts = rest = [argument.text for argument in arguments]
     found = [texts, [text for text in texts if text[:1] != "-"]]
     while len(rest) > 1 and rest[0][:1] == "-" and len(found) < _MAX_LEADING_FLAGS:

@@ -1,4 +1,4 @@
-"""The program tables, and reading a command line by them."""
+"""Loads the program tables, and uses them to split arguments into flags and operands."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -85,7 +85,7 @@ def trusted_names() -> frozenset[str]:
 
 
 def read_command_line(name: str, program: Program, arguments: Sequence[Argument]) -> CommandLine:
-    """Splits flags from operands as GNU getopt does, but takes no abbreviation on trust."""
+    """Splits flags from operands as GNU getopt does, but an abbreviation counts as unlisted."""
     line = CommandLine(name, program, arguments)
     if program.any or program.raw:
         line.operands += arguments

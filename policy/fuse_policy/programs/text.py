@@ -71,7 +71,7 @@ def _awk(effects: Effects, line: CommandLine) -> None:
 
 
 def _awk_code(program: str) -> tuple[str, str]:
-    """The program without strings and patterns, and the rest from where that became unsure."""
+    """Returns the code with strings and patterns removed, and any tail that was not read."""
     code, last, at = [], "", 0
     while piece := _AWK_PIECE.match(program, at):
         # After an operand a slash divides, and awks disagree on what is an operand.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fuse_policy.arguments import UNKNOWN, Argument
 from fuse_policy.findings import quote
 from fuse_policy.programs.command_rules import has_rules
-from fuse_policy.programs.effects import Effects, Script
+from fuse_policy.programs.effects import Effects, NestedScript
 from fuse_policy.programs.table import CommandLine, programs
 
 _MAX_LAUNCHER_OPTIONS = 12
@@ -88,14 +88,16 @@ def _shell(effects: Effects, line: CommandLine) -> None:
             effects.gray("other-shell", f"{quote(line.name)} does not read commands as bash does.")
         if not operands[0].fixed:
             effects.opaque("computed-script", "It is not known what the shell would be given.")
-        effects.scripts.append(Script(operands[0].text, effects.cwd, posix=line.name != "bash"))
+        effects.scripts.append(
+            NestedScript(operands[0].text, effects.cwd, posix=line.name != "bash")
+        )
     elif operands and not re.search(r"(^| )-[a-zA-Z]*s", options) and _is_file(operands[0]):
         effects.gray("script", f"It runs the script {quote(operands[0].text)}.")
         effects.mention(operands[0])
     else:
         effects.opaque("piped-script", "The shell would run whatever arrives on its input.")
         if effects.piped_text:
-            effects.scripts.append(Script(effects.piped_text, effects.cwd, posix=False))
+            effects.scripts.append(NestedScript(effects.piped_text, effects.cwd, posix=False))
 
 
 def _is_file(script: Argument) -> bool:
@@ -105,7 +107,7 @@ def _is_file(script: Argument) -> bool:
 def evaluate(effects: Effects, name: str, arguments: Sequence[Argument]) -> None:
     effects.opaque("eval", f"{quote(name)} runs text as shell code.")
     code = " ".join(argument.text for argument in arguments[: 1 if name == "trap" else None])
-    effects.scripts.append(Script(code, effects.cwd, posix=False))
+    effects.scripts.append(NestedScript(code, effects.cwd, posix=False))
 
 
 def look_through_launcher(effects: Effects, name: str, arguments: Sequence[Argument]) -> None:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fuse_policy.arguments import UNKNOWN, Argument
-from fuse_policy.files import Files
+from fuse_policy.files import PathChecker
 from fuse_policy.types import Place
 
 _SETS_VARIABLES = {
@@ -17,7 +17,7 @@ _SETS_VARIABLES = {
 }
 
 
-class Shell(Struct, frozen=True):
+class ShellState(Struct, frozen=True):
     # As `pwd` would print it, links and all. None if it is not known.
     cwd: str | None
     variables: frozenset[tuple[str, Argument]]
@@ -25,25 +25,25 @@ class Shell(Struct, frozen=True):
     stack: tuple[Argument, ...] = ()
 
     @classmethod
-    def fresh(cls, place: Place, cwd: str | None) -> "Shell":
+    def fresh(cls, place: Place, cwd: str | None) -> "ShellState":
         known = {"HOME": place.home, "FUSE_SCRATCH": place.scratch, "PWD": cwd}
         return cls(cwd, frozenset((name, Argument(text)) for name, text in known.items() if text))
 
-    def assign(self, name: str, value: Argument) -> "Shell":
+    def assign(self, name: str, value: Argument) -> "ShellState":
         others = {pair for pair in self.variables if pair[0] != name}
         return replace(
             self, variables=frozenset(others | {(name, value)} if value.known else others)
         )
 
-    def enter(self, directory: str | None) -> "Shell":
+    def enter(self, directory: str | None) -> "ShellState":
         value = Argument(directory) if directory else UNKNOWN
         left = self.assign("OLDPWD", dict(self.variables).get("PWD", UNKNOWN))
         return replace(left, cwd=directory).assign("PWD", value)
 
 
 def after_builtin(
-    shell: Shell, command: Sequence[Argument], files: Files, settled: bool
-) -> tuple[tuple[Shell, ...], tuple[Shell, ...]]:
+    shell: ShellState, command: Sequence[Argument], files: PathChecker, settled: bool
+) -> tuple[tuple[ShellState, ...], tuple[ShellState, ...]]:
     """The shells after the command succeeds, and after it fails."""
     name, *texts = [argument.text for argument in command] or [""]
     if name == "exit" and re.fullmatch("[0-9]{0,3}", " ".join(texts)):
@@ -57,8 +57,8 @@ def after_builtin(
 
 
 def _change_directory(
-    shell: Shell, name: str, arguments: Sequence[Argument], files: Files, settled: bool
-) -> tuple[tuple[Shell, ...], tuple[Shell, ...]]:
+    shell: ShellState, name: str, arguments: Sequence[Argument], files: PathChecker, settled: bool
+) -> tuple[tuple[ShellState, ...], tuple[ShellState, ...]]:
     target, stack = _destination(shell, name, arguments)
     relative = not target.text.startswith("/")
     if not target.known or target.text[:1] in ("-", "+") or (relative and shell.cwd is None):
@@ -76,7 +76,7 @@ def _change_directory(
 
 
 def _destination(
-    shell: Shell, name: str, arguments: Sequence[Argument]
+    shell: ShellState, name: str, arguments: Sequence[Argument]
 ) -> tuple[Argument, tuple[Argument, ...]]:
     """Where `cd`, `pushd` or `popd` goes, and the stack afterwards."""
     variables = dict(shell.variables)

@@ -1,4 +1,4 @@
-"""A best guess at the commands inside text that the parsers refused.
+"""Guesses at the commands inside text that the parsers refused.
 
 It can only make a verdict stricter: such a call asks whatever is found here.
 """
@@ -8,9 +8,9 @@ import re
 from msgspec import Struct, field
 
 from fuse_policy.bash.lexer import MAX_TOKENS
-from fuse_policy.bash.syntax import Redirect, Sequence, Simple
+from fuse_policy.bash.syntax import CommandList, Redirect, SimpleCommand
 from fuse_policy.bash.words import RESERVED, Word, parse_word, unknown_word
-from fuse_policy.findings import OverLimit, Unreadable
+from fuse_policy.findings import InspectionError, LimitExceeded
 
 _OUTSIDE_QUOTES = re.compile(
     r"""(?P<open>[$<>]?\(|`)|<<-?[ \t]*(?P<heredoc>['"\\]?\w+['"]?)"""
@@ -23,7 +23,7 @@ _SUBSTITUTION = re.compile(r"\$\([^()]*\)|`[^`]*`")
 _KEYWORDS = ("if", "then", "elif", "else", "do", "while", "until", "!", "{", "coproc", "function")
 
 
-class _Command(Struct):
+class _PartialCommand(Struct):
     closer: str = ""
     quoted: bool = False
     word: str = ""
@@ -39,18 +39,18 @@ class _Command(Struct):
             self.words.append(_guess(self.word))
         self.word = ""
 
-    def end(self, found: list[Simple]) -> None:
+    def end(self, found: list[SimpleCommand]) -> None:
         self.end_word()
         if self.words or self.redirects:
-            found.append(Simple(tuple(self.words), tuple(self.redirects), (len(found), 0)))
+            found.append(SimpleCommand(tuple(self.words), tuple(self.redirects), (len(found), 0)))
         self.words, self.redirects = [], []
 
 
-def rough_parse(text: str, posix: bool = False) -> Sequence:
+def guess_commands(text: str, posix: bool = False) -> CommandList:
     text = RESERVED.sub("", text).replace("\\\n", "")
     text = re.sub(r"\$\(pwd\)|`pwd`", "${PWD}", text)
-    found: list[Simple] = []
-    stack, delimiters, at = [_Command()], [], 0
+    found: list[SimpleCommand] = []
+    stack, delimiters, at = [_PartialCommand()], [], 0
     for _ in range(MAX_TOKENS * 4):
         top = stack[-1]
         piece = (_INSIDE_QUOTES if top.quoted else _OUTSIDE_QUOTES).match(text, at)
@@ -64,7 +64,7 @@ def rough_parse(text: str, posix: bool = False) -> Sequence:
                 top.end(found)
             else:
                 top.word += "$(…)"
-            stack.append(_Command(closer="`" if piece[0] == "`" else ")"))
+            stack.append(_PartialCommand(closer="`" if piece[0] == "`" else ")"))
         elif kind == "heredoc":
             delimiters.append(piece["heredoc"])
         elif kind in ("gap", "redirect"):
@@ -78,10 +78,10 @@ def rough_parse(text: str, posix: bool = False) -> Sequence:
             top.quoted ^= piece[0] == '"'
             top.word += piece[0]
     else:
-        raise OverLimit(f"It has more than {MAX_TOKENS:,} words and operators.")
+        raise LimitExceeded(f"It has more than {MAX_TOKENS:,} words and operators.")
     while stack:
         stack.pop().end(found)
-    return Sequence(tuple((command, ";") for command in found))
+    return CommandList(tuple((command, ";") for command in found))
 
 
 def _without_heredoc(text: str, delimiter: str) -> str:
@@ -94,6 +94,6 @@ def _without_heredoc(text: str, delimiter: str) -> str:
 def _guess(raw: str) -> Word:
     try:
         return parse_word(raw)
-    except Unreadable:
+    except InspectionError:
         assigned = re.match(r"\w+=", raw)
         return Word(raw, (assigned[0] if assigned else "") + unknown_word(raw).marked)

@@ -24,13 +24,13 @@ _STRICTNESS = (Verdict.ALLOW, Verdict.ASK, Verdict.DENY)
 _SMART_ASKS = "Mode smart asks before a change; mode auto would allow this one."
 
 
-class Subject(Struct, frozen=True):
-    """One segment of a call, ready to be ruled on."""
+class InspectedSegment(Struct, frozen=True):
+    """One segment of a call with its findings, before the mode and rules are applied."""
 
     tool: str
     text: str
     findings: Sequence[Finding]
-    # All that a session grant must pin down.
+    # A session grant covers a later segment only if this is equal.
     identity: object
     # What deny and ask patterns are tried against.
     spellings: Sequence[str] = ()
@@ -38,81 +38,87 @@ class Subject(Struct, frozen=True):
     approval: Pattern | None = None
     always: str = ""
     span: tuple[int, int] | None = None
-    # Whether `trust_sandbox` answers for it if it is gray.
+    # Whether `trust_sandbox` allows it if it is gray.
     contained: bool = False
 
 
-class Ruling(Struct, frozen=True):
+class SegmentVerdict(Struct, frozen=True):
     segment: Segment
     concerns: frozenset[Concern] = frozenset()
     gray: bool = False
     level: Level = Level.READ
 
 
-def rule_on(subject: Subject, settings: Settings, grants: Collection[str]) -> Ruling:
+def judge_segment(
+    subject: InspectedSegment, settings: Settings, grants: Collection[str]
+) -> SegmentVerdict:
     worst = max(subject.findings, key=lambda finding: (finding.level, finding.concern is not None))
     concerns = frozenset(finding.concern for finding in subject.findings if finding.concern)
     auto = settings.mode is Mode.AUTO
 
-    def ruled(verdict: Verdict, layer: Layer, reason: str, by: Pattern | None = None) -> Ruling:
+    def judged(
+        verdict: Verdict, layer: Layer, reason: str, by: Pattern | None = None
+    ) -> SegmentVerdict:
         rule, source = (by.text, by.source) if by else (worst.rule, BUILT_IN)
         segment = Segment(subject.text, verdict, layer, reason, rule, source, subject.span)
-        return Ruling(segment, level=worst.level)
+        return SegmentVerdict(segment, level=worst.level)
 
     def matching(patterns: tuple[Pattern, ...]) -> Pattern | None:
         return match_restriction(patterns, subject.tool, subject.spellings)
 
     if pattern := matching(settings.disabled):
-        return ruled(Verdict.DENY, Layer.DISABLED, "It is disabled in the config.", pattern)
+        return judged(Verdict.DENY, Layer.DISABLED, "It is disabled in the config.", pattern)
     if settings.mode is Mode.OFF:
-        return ruled(Verdict.ALLOW, Layer.MODE_OFF, "Mode off asks nothing.", Pattern("mode: off"))
+        return judged(Verdict.ALLOW, Layer.MODE_OFF, "Mode off asks nothing.", Pattern("mode: off"))
     if pattern := matching(settings.denying):
-        return ruled(Verdict.DENY, Layer.RULES, "A deny rule matches it.", pattern)
+        return judged(Verdict.DENY, Layer.RULES, "A deny rule matches it.", pattern)
     if worst.level is Level.DENY:
-        return ruled(Verdict.DENY, Layer.RULES, worst.reason)
+        return judged(Verdict.DENY, Layer.RULES, worst.reason)
 
     asking = _rule_that_asks(subject, settings)
     grant = "" if worst.level is Level.FORCED else _grant(subject, by_rule=asking is not None)
     if grant and grant in grants:
-        return ruled(Verdict.ALLOW, Layer.CACHE, "It was allowed for this session.")
+        return judged(Verdict.ALLOW, Layer.CACHE, "It was allowed for this session.")
     if asking:
         layer, reason, pattern = asking
         detail = f" {worst.reason}" if worst.level > Level.GRAY else ""
-        ruling = ruled(Verdict.ASK, layer, reason + detail, pattern)
-        segment = replace(ruling.segment, grant=grant)
-        return Ruling(segment, concerns | {Concern.RULE}, level=Level.GUARDED)
+        outcome = judged(Verdict.ASK, layer, reason + detail, pattern)
+        segment = replace(outcome.segment, grant=grant)
+        return SegmentVerdict(segment, concerns | {Concern.RULE}, level=Level.GUARDED)
 
     if worst.level is Level.READ or (auto and worst.level is Level.WRITE):
-        return ruled(Verdict.ALLOW, worst.layer, worst.reason)
+        return judged(Verdict.ALLOW, worst.layer, worst.reason)
     approvable = worst.level < Level.GUARDED
     if approvable and subject.approval:
         layer = Layer.RULES if auto else Layer.SMART_CONFIG
-        return ruled(Verdict.ALLOW, layer, "An `auto_approve` rule matches it.", subject.approval)
+        return judged(Verdict.ALLOW, layer, "An `auto_approve` rule matches it.", subject.approval)
     gray = auto and worst.level is Level.GRAY
     if gray and subject.contained and not concerns:
         reason = "The sandbox contains it."
-        return ruled(Verdict.ALLOW, Layer.SANDBOX, reason, Pattern("trust_sandbox"))
+        return judged(Verdict.ALLOW, Layer.SANDBOX, reason, Pattern("trust_sandbox"))
     if auto or worst.level > Level.GRAY:
-        ruling = ruled(Verdict.ASK, worst.layer, worst.reason)
+        outcome = judged(Verdict.ASK, worst.layer, worst.reason)
     else:
         reason = _SMART_ASKS if worst.level is Level.WRITE else worst.reason
-        ruling = ruled(Verdict.ASK, Layer.SMART_CONFIG, reason)
-    segment = replace(ruling.segment, grant=grant, always=subject.always if approvable else "")
-    return Ruling(segment, concerns, gray, worst.level)
+        outcome = judged(Verdict.ASK, Layer.SMART_CONFIG, reason)
+    segment = replace(outcome.segment, grant=grant, always=subject.always if approvable else "")
+    return SegmentVerdict(segment, concerns, gray, worst.level)
 
 
-def decide(rulings: Sequence[Ruling]) -> Decision:
-    first = max(rulings, key=lambda r: (_STRICTNESS.index(r.segment.verdict), r.level)).segment
-    asking = [ruling for ruling in rulings if ruling.segment.verdict is Verdict.ASK]
+def decide(outcomes: Sequence[SegmentVerdict]) -> Decision:
+    first = max(outcomes, key=lambda r: (_STRICTNESS.index(r.segment.verdict), r.level)).segment
+    asking = [outcome for outcome in outcomes if outcome.segment.verdict is Verdict.ASK]
     return Decision(
         *(first.verdict, first.layer, first.reason, first.rule, first.source),
-        segments=tuple(ruling.segment for ruling in rulings),
-        gray=first.verdict is Verdict.ASK and all(ruling.gray for ruling in asking),
-        concerns=frozenset(concern for ruling in asking for concern in ruling.concerns),
+        segments=tuple(outcome.segment for outcome in outcomes),
+        gray=first.verdict is Verdict.ASK and all(outcome.gray for outcome in asking),
+        concerns=frozenset(concern for outcome in asking for concern in outcome.concerns),
     )
 
 
-def _rule_that_asks(subject: Subject, settings: Settings) -> tuple[Layer, str, Pattern] | None:
+def _rule_that_asks(
+    subject: InspectedSegment, settings: Settings
+) -> tuple[Layer, str, Pattern] | None:
     if settings.mode is Mode.PROMPT_ALL:
         return Layer.RULES, "Mode prompt-all asks for everything.", Pattern("mode: prompt-all")
     if pattern := match_restriction(settings.asking, subject.tool, subject.spellings):
@@ -121,10 +127,10 @@ def _rule_that_asks(subject: Subject, settings: Settings) -> tuple[Layer, str, P
     return None
 
 
-def _grant(subject: Subject, by_rule: bool) -> str:
+def _grant(subject: InspectedSegment, by_rule: bool) -> str:
     # With the findings in it, a grant lapses when a link starts to lead somewhere else.
     found = sorted({finding.reason for finding in subject.findings if finding.level > Level.WRITE})
     digest = hashlib.sha256(ascii((subject.identity, found, by_rule)).encode()).hexdigest()
-    # Leave to change a file holds for both edit tools, unless a rule singled one out.
+    # Approving one edit tool for a file also approves the other, unless a rule asked.
     tool = "edit_file" if subject.tool == "write_file" and not by_rule else subject.tool
     return f"{tool}:{digest}"
