@@ -13,6 +13,7 @@ from fuse_daemon.api.service import Service
 from fuse_daemon.core.errors import BadRequest, NotFound
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.core.redaction import redact_record
 from fuse_daemon.engine.hosting.hosted import HostedLoop
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.services.audit.base import AuditQuery
@@ -127,7 +128,7 @@ class LocalMethods(LoopMethods):
             raise BadRequest("The loop is working. Wait for its answer, or interrupt it first.")
         for extension in hosted.parts.extensions:
             if operation := extension.operations().get(name):
-                return await reply(hosted.builder.secrets.redact(await operation(params)))
+                return await reply(redact_record(hosted.builder.secrets, await operation(params)))
         raise BadRequest(f"This loop cannot answer {name}.")
 
     async def _describe(self, params: LocalParams) -> Json:

@@ -17,6 +17,7 @@ from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.agent.dispatch import Dispatcher
 from fuse_daemon.engine.agent.history import History
 from fuse_daemon.engine.agent.loop import Agent, AgentServices
+from fuse_daemon.engine.agent.marker_guard import MarkerGuard
 from fuse_daemon.engine.agent.subagents import Subagents
 from fuse_daemon.engine.ask_user import AskUser
 from fuse_daemon.engine.context import LoopContext
@@ -160,7 +161,7 @@ class PreparedLoop(Struct, frozen=True):
         journal.listeners.append(listen)
         headers = partial(self.factory.telemetry.headers, loop_id)
         services = AgentServices(
-            Dispatcher(gate, journal.emit, headers, before_change),
+            Dispatcher(gate, journal.emit, headers, before_change, MarkerGuard(self.secrets)),
             environment.secrets,
             journal.state,
             config.throughput.session_tokens,

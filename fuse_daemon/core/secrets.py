@@ -14,6 +14,14 @@ _SECRET_NAME = re.compile(
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@|\bpassword=(\S+)")
 # Stand-ins such as POSTGRES_PASSWORD=postgres, whose removal would garble ordinary files.
 _PLAIN_WORD = re.compile("[a-z]{,11}")
+# Names that speak of a key or token without holding one, such as SORT_KEY and TOKEN_TYPE.
+_DESCRIBING_NAME = re.compile(
+    r"(?:^|_)(?:SORT|ORDER|GROUP|PARTITION|SHARD|RANGE|PRIMARY|FOREIGN|INDEX|CACHE|ROUTING)_KEY$"
+    r"|_(?:NAME|FIELD|COLUMN|HEADER|PREFIX|TYPE|FORMAT|ALGORITHM|FILE|PATH|DIR)$",
+    re.I,
+)
+# Such as created_at, createdAt or X-Api-Key. Azure calls a real key PRIMARY_KEY, so both must fit.
+_WORDS = re.compile(r"(?:[Xx]-)?(?:[A-Za-z][a-z]{1,14}+[-_./:]?){1,4}")
 
 T = TypeVar("T")
 
@@ -26,7 +34,9 @@ def credentials_in(environment: Mapping[str, str]) -> list[str]:
     found = []
     for name, value in environment.items():
         # Variables such as SSH_KEY_FILE name a secret without holding one.
-        if _SECRET_NAME.search(name) and not value.startswith(("/", "~", "http://", "https://")):
+        is_address = value.startswith(("/", "~", "http://", "https://"))
+        is_label = _DESCRIBING_NAME.search(name) and _WORDS.fullmatch(value)
+        if _SECRET_NAME.search(name) and not is_address and not is_label:
             found.append(value)
         found += [in_url or in_dsn for in_url, in_dsn in _URL_PASSWORD.findall(value)]
     return found
@@ -35,6 +45,8 @@ def credentials_in(environment: Mapping[str, str]) -> list[str]:
 class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
         self._values: list[str] = []
+        # Whether a model may have seen the marker in a secret's place.
+        self.marker_in_use = False
         for value in values:
             self.add(value)
 
@@ -63,16 +75,22 @@ class Secrets:
         return safe
 
     def redact(self, data: T) -> T:
-        """A copy of a string or JSON value without secrets."""
+        """A copy of a string or JSON value without secrets, in its keys too."""
         return cast(T, self._redact(data)) if self._values else data
 
     def _redact(self, data: Any) -> Any:
         if isinstance(data, str):
             for value in self._values:
-                data = data.replace(value, REDACTED)
+                if value in data:
+                    data, self.marker_in_use = data.replace(value, REDACTED), True
             return data
         if isinstance(data, dict):
-            return {key: self._redact(value) for key, value in data.items()}
+            clean: dict[Any, Any] = {}
+            for key, value in data.items():
+                shown = self._redact(key)
+                # Two keys that differ only in their secrets each keep their entry.
+                clean[f"{shown} {len(clean)}" if shown in clean else shown] = self._redact(value)
+            return clean
         if isinstance(data, list | tuple):
             return [self._redact(item) for item in data]
         return data

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from fuse_daemon.core.errors import explain
 from fuse_daemon.core.events import Draft, Emit, Json, Node
 from fuse_daemon.core.payloads import ToolCalled
-from fuse_daemon.engine.tool import BadArguments, CallContext, Objection, Ruling, Tool, ToolResult
+from fuse_daemon.engine.agent.marker_guard import MarkerGuard
+from fuse_daemon.engine.tool import CallContext, Objection, Ruling, Tool, ToolResult
 from fuse_daemon.services.models.base import ToolCall
 
 # (node id, tool call id or "") to the trace context of what that step sends out.
@@ -40,6 +41,7 @@ class Dispatcher(Struct, frozen=True):
     emit: Emit
     headers: TraceHeaders
     before_change: Callable[[], Awaitable[None]]
+    markers: MarkerGuard
 
     async def run_between(
         self,
@@ -108,14 +110,16 @@ class Dispatcher(Struct, frozen=True):
             return ToolResult(f"Not run: {call.malformed}", "error")
         try:
             args = tool.check(call.args)
-        except BadArguments as error:
-            return ToolResult(str(error), "error")
+            objection = None if typed_by_user else self.markers.objection(tool, args)
+            objection = objection or await _objection_of(tool, args)
+        except Exception as error:
+            return ToolResult(explain(error), "error")
 
         ruling = await self.gate.decide(
             call.name,
             args,
             context,
-            objection=tool.objection(args),
+            objection=objection,
             preview=tool.preview,
             typed_by_user=typed_by_user,
         )
@@ -132,4 +136,11 @@ class Dispatcher(Struct, frozen=True):
         finally:
             with anyio.CancelScope(shield=True):
                 await self.gate.conclude(ruling, result.outcome, time.monotonic() - started)
-        return result
+        return self.markers.review(tool, args, result)
+
+
+async def _objection_of(tool: Tool, args: Json) -> Objection | None:
+    if tool.traits.runs:
+        # It may run git, which must not hold up the other loops.
+        return await anyio.to_thread.run_sync(tool.objection, args)
+    return tool.objection(args)

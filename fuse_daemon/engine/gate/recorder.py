@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from fuse_daemon.core.events import Draft, Emit, Json
 from fuse_daemon.core.payloads import ClassifierReport, PermissionDecision
 from fuse_daemon.core.principal import Principal
+from fuse_daemon.core.redaction import redact_arguments, redact_record
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.services.audit.base import AuditLog, DecisionEntry, call_text
@@ -44,7 +45,8 @@ class Recorder(Struct, frozen=True):
     ) -> int:
         """Returns the audit `seq`. `event` may add fields that only the event gets."""
         call, context = case.call, case.context
-        common: Json = self.secrets.redact(
+        common: Json = redact_record(
+            self.secrets,
             {
                 "tool_call_id": context.id,
                 "tool": call.tool,
@@ -56,7 +58,7 @@ class Recorder(Struct, frozen=True):
                 "source": decision.source,
                 "decided_by": "human" if by_human else "policy",
                 "classifier": to_builtins(classifier),
-            }
+            },
         )
         entry = DecisionEntry(
             loop_id=self.lease.loop_id,
@@ -64,7 +66,7 @@ class Recorder(Struct, frozen=True):
             subject=self.principal.subject,
             binding=self.binding,
             node_id=context.node.id,
-            args=self.secrets.redact(dict(call.args)),
+            args=redact_arguments(self.secrets, call.tool, call.args),
             place=asdict(self.place),
             answers=answers,
             **common,

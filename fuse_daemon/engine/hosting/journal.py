@@ -6,8 +6,9 @@ import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from fuse_daemon.core.events import Draft, Event
-from fuse_daemon.core.payloads import ModelDelta
-from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.core.payloads import ModelDelta, ToolReturned, UserInput
+from fuse_daemon.core.redaction import redact_event
+from fuse_daemon.core.secrets import REDACTED, Secrets
 from fuse_daemon.engine.hosting.feed import Feeds
 from fuse_daemon.engine.hosting.state import LoopState
 from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
@@ -39,6 +40,9 @@ class Journal:
         with self.telemetry.storing(self.lease.loop_id, "replay"):
             async for event in read_log(self._store, self.lease.loop_id):
                 self._apply(event)
+                match event.data:
+                    case ToolReturned(result=text) | UserInput(content=text) if REDACTED in text:
+                        self._secrets.marker_in_use = True
 
     async def emit(
         self, *drafts: Draft, status: Status | None = None, consumed: Sequence[int] = ()
@@ -46,12 +50,7 @@ class Journal:
         loop_id = self.lease.loop_id
         await checkpoint_if_cancelled()
         async with self._writing:
-            clean = [
-                self.state.with_totals(
-                    Draft(d.kind, self._secrets.redact(d.payload), d.node, d.turn)
-                )
-                for d in drafts
-            ]
+            clean = [self.state.with_totals(redact_event(self._secrets, d)) for d in drafts]
             # A commit that the state missed would be a call without a result, or with two.
             with anyio.CancelScope(shield=True), self.telemetry.storing(loop_id, "append"):
                 events = await self._store.append(

@@ -4,8 +4,11 @@ import anyio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from fuse_daemon.core.events import ROOT
+from fuse_daemon.core.events import ROOT, Draft
+from fuse_daemon.core.payloads import SandboxBlock, ToolCalled, ToolReturned
+from fuse_daemon.core.redaction import redact_arguments, redact_event
 from fuse_daemon.core.secrets import Secrets, environment_secrets
 from fuse_daemon.engine.agent.streaming import DeltaPublisher
 
@@ -23,6 +26,15 @@ KEY = "sk-abc/def+0123456789"
         ("TOKENIZERS_PARALLELISM", "something", []),
         ("POSTGRES_PASSWORD", "postgres", []),
         ("PATH", "/usr/bin", []),
+        ("SORT_KEY", "created_at", []),
+        ("DB_PARTITION_KEY", "customerId", []),
+        ("API_KEY_HEADER", "X-Api-Key", []),
+        (
+            "COSMOS_PRIMARY_KEY",
+            "C2y6yDjf5R+ob0N8A7Cgv30VRDJIWEHLM",
+            ["C2y6yDjf5R+ob0N8A7Cgv30VRDJIWEHLM"],
+        ),
+        ("SIGNING_KEY", "correct_horse", ["correct_horse"]),
     ],
 )
 def test_secrets_in_an_environment(name, value, expected):
@@ -37,6 +49,28 @@ def test_redaction_reaches_into_json_and_urls():
         "b": "short",
         "n": 1,
     }
+
+
+def test_the_keys_of_a_mapping_are_redacted_and_no_entry_is_lost():
+    secrets = Secrets([KEY, "another-secret"])
+    called = Draft.of(ToolCalled("c", "mcp:s/t", {KEY: {KEY: 1, "another-secret": 2}}))
+    args = {"[redacted]": {"[redacted]": 1, "[redacted] 1": 2}}
+    assert redact_event(secrets, called).payload["args"] == args
+    assert redact_arguments(secrets, "bash", {KEY: 1}) == {"[redacted]": 1}
+
+
+def test_a_secret_that_spells_part_of_an_event_leaves_its_structure_alone():
+    secrets = Secrets(
+        ["edit_file", "old_string", "cancelled", "call_1234", "is_error", "read_only"]
+    )
+    called = ToolCalled("call_1234", "edit_file", {"old_string": "edit_file"})
+    returned = ToolReturned("call_1234", "edit_file", "cancelled", True, "cancelled")
+    for data, hidden in [
+        (called, {"args": {"old_string": "[redacted]"}}),
+        (returned, {"result": "[redacted]"}),
+        (SandboxBlock("read_only"), {}),
+    ]:
+        assert redact_event(secrets, Draft.of(data)).data == replace(data, **hidden)
 
 
 @given(st.lists(st.integers(0, 40), max_size=4))

@@ -1,0 +1,45 @@
+"""The redaction marker never takes a secret's place in a file."""
+
+from tests.support.harness import GATEWAY_KEY, payloads
+from tests.support.scripted_model import call, calls, say
+
+SEEN = "key = '[redacted]'\n"
+
+
+def results(fuse, model, *requested, flags=()):
+    model.script(calls(*requested), say("Done."))
+    return payloads(fuse.events("--mode", "off", *flags, "work"), "tool.result")
+
+
+def test_a_hidden_key_survives_every_way_of_writing_it_back(fuse, model):
+    fuse.env |= {"SORT_KEY": "created_at", "ODD_TOKEN": "write_file"}
+    source, notes = fuse.workspace / "query.py", fuse.workspace / "notes.md"
+    source.write_text(original := f"key = '{GATEWAY_KEY}'\nname = 'created_at'\n")
+    write_back = call("write_file", path="query.py", content=f"{SEEN}more = 1\n")
+
+    literal, read, *refused, reread, rewritten, edited = results(
+        fuse,
+        model,
+        call("write_file", path="notes.md", content="Keys show as [redacted].\n"),
+        call("read_file", path="query.py"),
+        write_back,
+        call("write_file", path="moved.py", content='KEY = "[redacted]"\n'),
+        call("edit_file", path="query.py", old_string="name =", new_string=f"{SEEN}name ="),
+        call("edit_file", path="query.py", old_string=SEEN, new_string=f"{SEEN}more = 1\n"),
+        call("bash", command=f"cat > query.py <<'EOF'\n{SEEN}EOF"),
+        call("read_file", path="notes.md"),
+        call("write_file", path="notes.md", content="Keys show as [redacted].\nMore.\n"),
+        call("edit_file", path="notes.md", old_string="as [redacted]", new_string="[redacted]"),
+    )
+    assert "name = 'created_at'" in read["result"]
+    assert SEEN in read["result"]
+    assert [r["is_error"] for r in (literal, reread, rewritten, edited)] == [False] * 4
+    assert notes.read_text() == "Keys show [redacted].\nMore.\n"
+
+    fuse.run("daemon", "stop")
+    refused += results(fuse, model, write_back, flags=["--continue"])
+    assert ["in place of a secret" in result["result"] for result in refused] == [True] * 6
+    assert source.read_text() == original
+    assert not (fuse.workspace / "moved.py").exists()
+    denied = fuse.lines("audit", "list", "--json", "--verdict", "deny", "--tool", "write_file")
+    assert len(denied) == 3
