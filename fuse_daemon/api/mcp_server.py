@@ -17,7 +17,7 @@ from fuse_daemon.core.events import ROOT
 from fuse_daemon.engine.hosting.hosted import HostedLoop
 from fuse_daemon.engine.tool import Tool, ToolResult
 from fuse_daemon.features.mcp.link import MAX_MESSAGE
-from fuse_policy.patterns import match
+from fuse_policy.restrictions import match_restriction
 from fuse_proto import __version__
 
 _MAX_WAITING = 100
@@ -47,7 +47,7 @@ class _Service:
         specs = [
             tool.spec
             for name, tool in tools.items()
-            if tool.offered_to(ROOT) and not match(parts.gate.settings.disabled, name)
+            if tool.offered_to(ROOT) and not match_restriction(parts.gate.settings.disabled, name)
         ]
         return types.ListToolsResult(
             tools=[

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fuse_policy.files import PathChecker
 from fuse_policy.findings import Finding, InspectionError, Level, quote
 from fuse_policy.patterns import exact_pattern, match
+from fuse_policy.sensitive import inside
 from fuse_policy.types import Call, Layer, Place, Settings
 from fuse_policy.verdicts import InspectedSegment
 from fuse_proto.tools import Traits, traits_of
@@ -61,12 +62,13 @@ def _file_tool(call: Call, traits: Traits, settings: Settings, place: Place) -> 
         glob = call.args.get("glob")
         if traits.reads == "tree" and glob and is_path(glob):
             findings += filter(None, [files.read(os.path.join(real, glob))])
+    from_home = [f"~{real.removeprefix(place.home)}"] if inside(real, place.home) else []
     return InspectedSegment(
         call.tool,
         f"{call.tool} {shown}",
         findings,
         real,
-        spellings=[given, shown, real, files.shown(os.path.normpath(path))],
+        spellings=[given, shown, real, files.shown(os.path.normpath(path)), *from_home],
         approval=match(settings.auto_approve, call.tool, [shown, real]),
         always=exact_pattern(call.tool, shown),
     )

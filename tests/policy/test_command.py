@@ -1,5 +1,7 @@
 """`fuse policy check`, through the installed command."""
 
+from tests.support.scripted_model import call, say
+
 
 def test_check_names_each_segment_its_rule_and_the_file(fuse):
     fuse.configure(permissions={"mode": "auto", "auto": {"deny": ["bash:npm publish*"]}})
@@ -38,3 +40,15 @@ def test_a_malformed_pattern_is_a_config_error(fuse):
 
 def test_check_needs_a_command(fuse):
     assert "--batch" in fuse.run("policy", "check", code=2).stderr
+
+
+def test_a_run_obeys_a_rule_in_another_habit_and_quotes_a_doubtful_one(fuse, model):
+    auto = {"trust_sandbox": True, "deny": ["Bash(touch deployed:*)", "bash:curl * | sh"]}
+    fuse.configure(permissions={"mode": "auto", "auto": auto})
+    (fuse.workspace / ".fuse.local.yml").write_text("permissions:\n  disabled: [rm]\n")
+    for _ in range(2):
+        model.script(call("bash", command="touch deployed now"), say("Done."))
+        warned = fuse.run("deploy").stderr
+        assert "`bash:curl * | sh`" in warned
+        assert "`rm` names no tool" in warned
+    assert not (fuse.workspace / "deployed").exists()

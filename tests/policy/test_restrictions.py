@@ -54,6 +54,7 @@ def test_a_rule_stops_no_more_than_was_meant(gate, rule, stopped, free):
             )
         ),
         ("Read(./data/**)", "grep", {"pattern": "a", "path": "data"}),
+        ("Read(~/notes/**)", "read_file", {"path": "../home/notes/a"}),
         ("Read(//etc/hosts)", "read_file", {"path": "/etc/hosts"}),
         ("Edit(src/**)", "write_file", {"path": "src/a/b.py"}),
         ("WebFetch(domain:github.com)", "web_fetch", {"url": "https://github.com/a"}),

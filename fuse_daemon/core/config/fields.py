@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 from fuse_policy.patterns import validate_host_pattern, validate_pattern
+from fuse_policy.restrictions import validate_restriction
 
 MAX_PATTERN = 1000
 _UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
@@ -105,4 +106,5 @@ AbsolutePath = Annotated[str, AfterValidator(_absolute)]
 ProjectKey = Annotated[str, _kept_as_written(_project_key)]
 Glob = Annotated[str, AfterValidator(_visible)]
 ToolPattern = Annotated[Glob, _kept_as_written(validate_pattern)]
+Restriction = Annotated[Glob, _kept_as_written(validate_restriction)]
 HostPattern = Annotated[str, _kept_as_written(validate_host_pattern)]

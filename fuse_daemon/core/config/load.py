@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 
@@ -23,8 +24,9 @@ from fuse_daemon.core.config.layers import (
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.loop_server import AuthEntry
 from fuse_daemon.core.config.sections.models import Gateway
-from fuse_daemon.core.config.validate import known_part, validate
+from fuse_daemon.core.config.validate import MAX_WARNINGS, known_part, validate
 from fuse_daemon.core.errors import BadRequest
+from fuse_policy.restrictions import restriction_warning
 from fuse_policy.types import BUILT_IN, Pattern, Settings
 from fuse_proto.text import one_line
 
@@ -145,6 +147,7 @@ def load_config(
         fix = "variables are not expanded here. Write the key itself, or set LLM_GATEWAY_KEY"
         warnings.append(str(user.document.error(("gateway", "key"), fix)))
     warnings += _classifier_warnings(config, layers)
+    warnings += islice(_restriction_warnings(config, layers), MAX_WARNINGS)
     return LoadedConfig(config, fuse_home, user, tuple(layers), tuple(warnings))
 
 
@@ -184,6 +187,17 @@ def _with_environment(config: Config, environment: Mapping[str, str]) -> Config:
         name, fix = _GATEWAY_VARIABLES[str(fault["loc"][0])], fault["msg"]
         raise ConfigError(f"{name}: {fix.removeprefix('Value error, ')}.") from None
     return changed(config, gateway=overlay(config.gateway, gateway))
+
+
+def _restriction_warnings(config: Config, layers: list[tuple[Document, KeyPath]]) -> Iterator[str]:
+    """These come on every run, since a rule that matches nothing is a protection that is off."""
+    servers = [server.name for server in config.mcp_servers]
+    for document, block in layers:
+        for key in (("auto", "deny"), ("auto", "ask"), ("always_prompt",), ("disabled",)):
+            path = (*block, "permissions", *key)
+            for index, text in enumerate(document.get(path) or ()):
+                if doubt := restriction_warning(text, servers):
+                    yield f"{document.source((*path, index))}: the rule `{text}` {doubt}"
 
 
 def _classifier_warnings(config: Config, layers: list[tuple[Document, KeyPath]]) -> Iterator[str]:

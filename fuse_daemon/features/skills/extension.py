@@ -13,7 +13,7 @@ from fuse_daemon.features.skills.catalog import SkillCatalog
 from fuse_daemon.features.skills.installed import installed_skills
 from fuse_daemon.features.skills.repository import add_repository_skills
 from fuse_daemon.features.skills.skill import MAX_NAME, Skill
-from fuse_policy.patterns import match
+from fuse_policy.restrictions import match_restriction
 from fuse_policy.types import Pattern
 
 # Every request carries the list, so descriptions share this many characters.
@@ -51,7 +51,9 @@ class Skills(LoopExtension):
         self._workspace = workspace
         self.catalog = self._installed()
         self._tool = SkillTool(lambda: self.catalog)
-        self._disabled = match(map(Pattern, context.config.permissions.disabled), SkillTool.name)
+        self._disabled = match_restriction(
+            map(Pattern, context.config.permissions.disabled), SkillTool.name
+        )
         writable = map(Path, context.config.permissions.auto.write_roots)
         read_roots = self.catalog.read_roots(
             writable=(context.workspace, context.scratch, *writable),

@@ -134,7 +134,8 @@ def test_an_error_names_file_line_and_fix_and_no_secret(setup, text, line, says)
 def test_a_rule_that_names_a_program_as_a_tool_is_noticed(setup):
     loaded = setup.load("Permissions:\n  auto:\n    deny:\n    - Bash\n    - '*'\n    - rm")
     (warning,) = loaded.warnings
-    assert warning.startswith(f"{setup.user_file}:6: `permissions.auto.deny[2]` names no tool")
+    assert warning.startswith(f"{setup.user_file}:6: the rule `rm` names no tool")
+    assert loaded.due_warnings() == loaded.due_warnings() == (warning,)
 
 
 def test_a_question_gets_no_full_stop(setup):
