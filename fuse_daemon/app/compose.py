@@ -44,7 +44,7 @@ from fuse_daemon.services.audit.base import AuditLog
 from fuse_daemon.services.models.base import Model, ModelError, ModelInfo, Progress, Reply, Request
 from fuse_daemon.services.models.router import ModelRouter
 from fuse_policy.patterns import match
-from fuse_policy.types import NETWORK, Place
+from fuse_policy.types import NETWORK, Mode, Place
 
 _ATTENDED = (ApprovalMode.WAIT, ApprovalMode.TERMINAL, ApprovalMode.APPROVE_ALL_TERMINAL)
 
@@ -135,6 +135,8 @@ class PreparedLoop(Struct, frozen=True):
             review=gate.review,
             emit=journal.emit,
             tasks=tasks,
+            conclude=gate.conclude,
+            attended=lambda: gate.answers in _ATTENDED and gate.settings.mode is not Mode.OFF,
         )
         agents: dict[str, Agent] = {}
         extensions: list[LoopExtension] = [scratch, *_features(context, not self._serves_tools)]

@@ -1,6 +1,6 @@
 """What the composition root hands to each extension of a loop."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 from anyio.abc import TaskGroup
@@ -11,7 +11,7 @@ from fuse_daemon.core.events import Draft, Emit
 from fuse_daemon.core.payloads import Notice
 from fuse_daemon.core.principal import Principal
 from fuse_daemon.core.secrets import Secrets
-from fuse_daemon.engine.tool import Review
+from fuse_daemon.engine.tool import Review, Ruling
 
 
 class LoopContext(Struct, frozen=True):
@@ -31,6 +31,10 @@ class LoopContext(Struct, frozen=True):
     emit: Emit
     # For a part's background tasks, which must catch their own errors. Cancelled after `aclose`.
     tasks: TaskGroup
+    # Records the outcome of a step that `review` allowed, and the seconds that it took.
+    conclude: Callable[[Ruling, str, float], Awaitable[None]] | None = None
+    # Whether an ask would reach a person who expects to be asked.
+    attended: Callable[[], bool] = lambda: False
 
     async def notice(self, text: str) -> None:
         """Tells the user, and not the model."""

@@ -64,6 +64,10 @@ class CallContext(Struct, frozen=True):
     headers: Mapping[str, str] = field(default_factory=dict)
     # A person said yes to this very call: no rule, classifier or `--approve-all` did.
     human_approved: bool = False
+    # If set, the gate keeps a person's yes or no here, and does not ask for the same grant again.
+    answers: dict[str, bool] | None = None
+    # The start of a request's body. An ask shows it, and the audit log does not hold it.
+    body: str = ""
 
 
 class Objection(Struct, frozen=True):

@@ -52,6 +52,9 @@ class Approvals(Struct):
         asking = [segment for segment in ask.segments if segment.verdict is Verdict.ASK]
         grants = list(dict.fromkeys(segment.grant for segment in asking))
         rules = list(dict.fromkeys(segment.always for segment in asking))
+        earlier = case.context.answers
+        if earlier and grants and all(grant in earlier for grant in grants):
+            return await self._repeat(case, ask, all(earlier[grant] for grant in grants))
         options = ["once", "no"]
         if self.save_rules and rules and all(rules) and not self._holds_secret(rules):
             options.insert(1, "always")
@@ -91,6 +94,8 @@ class Approvals(Struct):
         answer, new_grants = waiting.answer, []
         if answer:
             outcome = await self._apply(case, answer, rules)
+            if earlier is not None:
+                earlier |= {grant: answer.choice != "no" for grant in grants if grant}
             if answer.choice in ("session", "always"):
                 new_grants = [grant for grant in grants if grant]
         by_human = answer is not None
@@ -101,6 +106,12 @@ class Approvals(Struct):
         if new_grants:
             self.asks.announce_grant()
         return Resolution(outcome, seq, by_human)
+
+    async def _repeat(self, case: GatedCall, ask: Decision, allowed: bool) -> Resolution:
+        verdict, verb = (Verdict.ALLOW, "allowed") if allowed else (Verdict.DENY, "refused")
+        reason = f"the user {verb} it earlier in this call"
+        outcome = Decision(verdict, Layer.CACHE, reason, ask.rule, ask.source)
+        return Resolution(outcome, await self.recorder.record(case, outcome))
 
     def _holds_secret(self, rules: list[str]) -> bool:
         return any(map(self.recorder.secrets.found_in, rules))

@@ -35,7 +35,7 @@ def automatic_answer(
     if Concern.UNSANDBOXED in ask.concerns:
         if answers in (ApprovalMode.WAIT, ApprovalMode.TERMINAL, ApprovalMode.APPROVE_ALL_TERMINAL):
             return None
-        return _no("only the local user, at a terminal, can allow a command outside the sandbox")
+        return _no("only the local user, at a terminal, can allow this outside the sandbox")
     match answers:
         case ApprovalMode.WAIT | ApprovalMode.TERMINAL | ApprovalMode.OWNER:
             return None
