@@ -16,7 +16,7 @@ import anyio
 from fuse_daemon.app.commands.arguments import CommandParser, add_verb
 from fuse_daemon.core.errors import FuseError, NotFound
 from fuse_daemon.core.events import Json
-from fuse_daemon.services.audit import display, review, search
+from fuse_daemon.services.audit import display, review, search, trust
 from fuse_daemon.services.audit.base import AuditQuery
 from fuse_daemon.services.audit.chains import read_heads
 from fuse_daemon.services.audit.log import SqlAuditLog
@@ -53,6 +53,9 @@ def _parser() -> CommandParser:
     prune = command("prune", _prune, "delete old records; the rest still verifies")
     prune.add_argument("--before", metavar="DATE", type=_moment, required=True)
     prune.add_argument("--force", action="store_true", help="delete damaged records too")
+    trusting = command("trust", _trust, "let another machine's key prune a shared log")
+    trusting.add_argument("key", metavar="KEY")
+    trusting.add_argument("--revoke", action="store_true")
     return parser
 
 
@@ -162,14 +165,16 @@ async def _verify(options: Namespace) -> None:
 
 
 def _verify_file(path: Path, required_key: str | None) -> str:
+    folders = list(Path(fuse_home()).glob("audit/*/"))
+    ours = {head.chain for folder in folders for head in read_heads(folder)}
+    trusted = ours.union(*map(trust.trusted_keys, folders))
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            report, key = review.verify_export(iter(partial(file.readline, _MAX_LINE), ""))
+            report, key = review.verify_export(iter(partial(file.readline, _MAX_LINE), ""), trusted)
     except OSError as error:
         raise FuseError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     if required_key and key != required_key.strip().lower():
         raise FuseError(f"{path} is signed by key {key}, not the one you named. Do not trust it.")
-    ours = {head.chain for part in Path(fuse_home()).glob("audit/*/") for head in read_heads(part)}
     signed = f"{display.summary(report)}\nThe export is signed by key {key}"
     if required_key or key in ours:
         return f"{signed}."
@@ -205,4 +210,17 @@ async def _replay(options: Namespace) -> None:
 
 async def _prune(options: Namespace) -> None:
     async with _opened() as log:
-        print(f"Pruned {await review.prune(log, options.before, options.force)} records.")
+        count = await review.prune(log, options.before, options.force)
+        print(f"Pruned {count} records.")
+        if count and log.database.shared:
+            print(
+                "On other machines, `fuse audit verify` fails until they trust this one's key "
+                "with `fuse audit trust KEY`. `fuse audit verify` here prints it.",
+                file=sys.stderr,
+            )
+
+
+async def _trust(options: Namespace) -> None:
+    async with _opened() as log:
+        (trust.revoke if options.revoke else trust.trust)(log.folder, options.key)
+    print(f"Prunes signed by that key {'do not count' if options.revoke else 'count'} here.")

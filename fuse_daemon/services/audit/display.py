@@ -7,6 +7,7 @@ from fuse_daemon.core.events import Json
 from fuse_daemon.services.audit.base import call_text
 from fuse_daemon.services.audit.verifier import Report
 from fuse_proto.text import one_line
+from fuse_proto.tools import traits_of
 
 _ROW = "{:>7}  {:19}  {:8.8}  {:7}  {:12}  {:6}  {:9}  {}"
 HEADING = _ROW.format("SEQ", "TIME", "LOOP", "VERDICT", "LAYER", "BY", "OUTCOME", "CALL")
@@ -23,7 +24,9 @@ def row(record: Json) -> str:
 
 def call(record: Json) -> str:
     tool = record["tool"]
-    text = one_line(f"{tool} {call_text(tool, record['args'])}"[: _CALL_WIDTH + 1])
+    # Before the tool's name, where a command can neither imitate it nor push it out of sight.
+    mark = "[unsandboxed] " if _is_unsandboxed(record) else ""
+    text = one_line(f"{mark}{tool} {call_text(tool, record['args'])}"[: _CALL_WIDTH + 1])
     return text if len(text) <= _CALL_WIDTH else text[: _CALL_WIDTH - 3] + "..."
 
 
@@ -45,6 +48,14 @@ def summary(report: Report) -> str:
         f"key {key} (another machine's; verify there too)" for key in sorted(report.foreign_keys)
     ]
     return "\n".join(lines)
+
+
+def _is_unsandboxed(record: Json) -> bool:
+    """The call asked to leave the sandbox, or its loop had none."""
+    traits = traits_of(record["tool"])
+    if traits.runs and record["args"].get("unsandboxed"):
+        return True
+    return bool(traits.runs or traits.path) and record["place"].get("sandboxed") is False
 
 
 def _text(value: object) -> str:

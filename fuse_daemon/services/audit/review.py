@@ -11,6 +11,7 @@ from fuse_daemon.core.events import rfc3339
 from fuse_daemon.services.audit.chains import Head, any_signer, read_heads
 from fuse_daemon.services.audit.log import SqlAuditLog
 from fuse_daemon.services.audit.records import COLUMNS, FORMAT, is_authentic, parse
+from fuse_daemon.services.audit.trust import trusted_keys
 from fuse_daemon.services.audit.verifier import Claim, Damage, Report, Verifier
 from fuse_daemon.services.store.database import Row, Session, encode
 
@@ -49,8 +50,11 @@ async def export(log: SqlAuditLog) -> AsyncIterator[str]:
         raise FuseError("the log was pruned during the export, which may have gaps. Export again.")
 
 
-def verify_export(lines: Iterable[str]) -> tuple[Report, str]:
-    """Also returns the key that signed the header, and through it vouches for the other keys."""
+def verify_export(lines: Iterable[str], trusted: Iterable[str] = ()) -> tuple[Report, str]:
+    """Also returns the key that signed the header, and through it vouches for the other keys.
+
+    A prune counts if the exporter trusted its key, or if the key is among `trusted`.
+    """
     records = filter(None, map(str.strip, lines))
     header, _line = parse(next(records, "")) or ({}, "")
     if header.get("type") != "export" or not is_authentic(header):
@@ -61,7 +65,8 @@ def verify_export(lines: Iterable[str]) -> tuple[Report, str]:
     if header.get("format") != FORMAT:
         raise FuseError("the export was written by a newer release of fuse. Upgrade fuse.")
     heads = tuple(Head(**head) for head in header["heads"])
-    verifier = Verifier(Claim(heads, header["last"], header["pruned"], header["shared"]))
+    trusted = (*header.get("trusted", ()), *trusted)
+    verifier = Verifier(Claim(heads, header["last"], header["pruned"], header["shared"], trusted))
     for line in records:
         verifier.feed(line)
     return verifier.finish(), header["chain"]
@@ -93,8 +98,9 @@ async def prune(log: SqlAuditLog, before: float, force: bool = False) -> int:
     try:
         await verify_store(log)
     except Damage as damage:
-        # Else a routine prune would make a tampered log verify again.
-        if damage.seq <= through and not force:
+        # Else a routine prune would make a tampered log verify again. A missing start is judged
+        # last, so any later damage may conceal that no trusted prune accounts for it.
+        if (damage.seq <= through or await _oldest(log) != [(1,)]) and not force:
             raise FuseError(
                 f"audit record {damage.seq} is damaged, and pruning would hide that; nothing was "
                 "pruned. Run `fuse audit verify`, keep an export, then prune with --force."
@@ -119,7 +125,7 @@ async def _claim(log: SqlAuditLog) -> Claim:
         heads.setdefault(head.chain, Head(head.chain))
     last = max([last, *(head.seq for head in heads.values())])
     pruned = pruned if isinstance(pruned, int) else 0
-    return Claim(tuple(heads.values()), last, pruned, log.database.shared)
+    return Claim(tuple(heads.values()), last, pruned, log.database.shared, trusted_keys(log.folder))
 
 
 async def _oldest(log: SqlAuditLog) -> object:

@@ -15,14 +15,12 @@ from fuse_daemon.services.store.database import Row
 _UNSETTLED_BYTES = 256 * 1024
 _EDITED = "was edited"
 _REPLACED = "was removed, and another has its number"
+_KEEP = "Keep the log as evidence, and compare it with a backup or an earlier export."
 
 
 class Damage(FuseError):
-    def __init__(self, seq: int, what: str) -> None:
-        super().__init__(
-            f"the audit log is damaged: record {seq} {what}. "
-            "Keep the log as evidence, and compare it with a backup or an earlier export."
-        )
+    def __init__(self, seq: int, what: str, advice: str = _KEEP) -> None:
+        super().__init__(f"the audit log is damaged: record {seq} {what}. {advice}")
         self.seq = seq
 
 
@@ -31,10 +29,12 @@ class Claim(Struct, frozen=True):
 
     heads: tuple[Head, ...]
     last: int
-    # Records up to here may be gone, if a signed record in the log says so too.
+    # Records up to here may be gone, if a record that a trusted key signed says so too.
     pruned: int
     # Whether other machines, whose keys are not among the heads, may have written.
     shared: bool
+    # Other machines' keys that may prune, as the keys of the heads may.
+    trusted: tuple[str, ...] = ()
 
 
 class Report(Struct, frozen=True):
@@ -56,6 +56,8 @@ class Verifier:
         self._unsettled: list[Json] = []
         self._unsettled_bytes = 0
         self._first = self._last = self._pruned = 0
+        # The prune by an untrusted key that reaches furthest: its last record, and the key.
+        self._foreign_prune = (0, "")
 
     def feed(self, stored: str, row: Row | None = None) -> None:
         """`row` is the record's row in the store, whose columns searches rely on."""
@@ -78,7 +80,10 @@ class Verifier:
         if seq in self._heads and self._heads[seq] != {hashed}:
             self._reject(record, seq, _REPLACED)
         if isinstance(record.get("pruned"), int):
-            self._pruned = max(self._pruned, record["pruned"])
+            if chain in self._known or chain in self._claim.trusted:
+                self._pruned = max(self._pruned, record["pruned"])
+            else:
+                self._foreign_prune = max(self._foreign_prune, (record["pruned"], chain))
         self._first, self._last, self._tips[chain] = self._first or seq, seq, hashed
         self._unsettled.append(record)
         self._unsettled_bytes += len(line)
@@ -93,6 +98,15 @@ class Verifier:
                 missing, f"is missing: the log is cut off, and should reach {self._claim.last}"
             )
         if self._first > self._pruned + 1:
+            through, key = self._foreign_prune
+            if through > self._pruned:
+                raise Damage(
+                    self._pruned + 1,
+                    f"is missing: records up to {through} were pruned with key {key}, which is "
+                    "not trusted",
+                    "If that is the key of a machine that may prune this log, run "
+                    f"`fuse audit trust {key}`. If not: {_KEEP}",
+                )
             self._fail(self._pruned + 1, "is missing, and no prune accounts for it")
         count = self._last - self._first + 1 if self._first else 0
         keys = frozenset(self._tips)

@@ -82,6 +82,42 @@ def test_recorded_text_cannot_drive_the_terminal(audit, record):
         assert audit(*arguments).replace("\n", "").isprintable()
 
 
+def test_the_table_marks_what_ran_outside_the_sandbox(audit, record):
+    record({"tool": "bash", "args": {"command": "x" * 200, "unsandboxed": True}}, bash("ls"))
+    outside, inside = audit("list").splitlines()[1:]
+    assert "[unsandboxed] bash xxx" in outside
+    assert "unsandboxed" not in inside
+
+
+def test_another_machines_prune_counts_only_once_its_key_is_trusted(
+    audit, home, postgres, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FUSE_PG_DSN", dsn := postgres.new_database())
+
+    async def write():
+        async with Site(home, dsn).open() as (store, log):
+            await log.record(await store.create_loop(loop(store.instance), TTL), entry())
+
+    anyio.run(write)
+    with monkeypatch.context() as there:
+        there.setenv("FUSE_HOME", str(tmp_path / "there"))
+        audit("prune", "--before", "2999-01-01")
+        key = audit("verify").split()[-1]
+    assert f"pruned with key {key}" in audit("verify", code=1)
+    (export := tmp_path / "export").write_text(audit("export"))
+    assert key in audit("verify", export, code=1)
+    assert "nothing was pruned" in audit("prune", "--before", "2999-01-01", code=1)
+
+    assert "64 hex digits" in audit("trust", "../x", code=1)
+    audit("trust", key.upper())
+    assert "up to 1 were pruned" in audit("verify")
+    audit("verify", export)
+    export.write_text(audit("export"))
+    audit("trust", key, "--revoke")
+    audit("verify", code=1)
+    audit("verify", export)
+
+
 def test_an_export_verifies_anywhere_and_however_it_was_saved(audit, record, tmp_path, monkeypatch):
     record(bash("ls é"), bash("pwd"))
     key, text, file = audit("verify").split()[-1], audit("export"), tmp_path / "export"

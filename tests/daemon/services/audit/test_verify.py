@@ -277,6 +277,16 @@ async def test_pruning_does_not_hide_damage_unless_forced(site):
     assert (await verify(site)).pruned == 4
 
 
+async def test_later_damage_does_not_get_a_missing_start_signed(site):
+    await write(site, 4)
+    [(third,)] = site.sql("SELECT ts FROM audit WHERE seq = 3")
+    site.sql("DELETE FROM audit WHERE seq = 1")
+    site.sql("UPDATE audit SET pruned = 1 WHERE seq = 4")
+    async with site.open() as (_, log):
+        with pytest.raises(FuseError, match="nothing was pruned"):
+            await prune(log, third)
+
+
 async def test_backdated_rows_are_not_pruned(site):
     await write(site, 2)
     site.sql("UPDATE audit SET ts = 5")
