@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from fuse_sandbox.egress.guard import ConnectionGuard
+
 # On the sandbox's own loopback.
 PROXY_PORT = 19128
 # In a live sandbox. Threads count too.
@@ -55,16 +57,14 @@ class Mount(Struct, frozen=True):
 
 
 class Network(Struct, frozen=True):
-    # Gets host and port, before DNS. Returns why not, or nothing to allow the connection.
-    decide: Callable[[str, int], Awaitable[str]]
+    # Gets the port that a connection comes from, or 0 for none in particular.
+    guard_for: Callable[[int], Awaitable[ConnectionGuard]]
     # Exact `host` or `host:port` entries that may lead to a private address.
     private: tuple[str, ...] = ()
     # Variables such as HTTPS_PROXY and NO_PROXY.
     upstream: Mapping[str, str] = field(default_factory=dict)
     host_ports: tuple[int, ...] = ()
     publish_ports: tuple[int, ...] = ()
-    # Gets the explanation of each connection that was not made.
-    on_block: Callable[[str], None] | None = None
 
     __repr__ = object.__repr__  # It holds secrets.
 

@@ -6,11 +6,13 @@ import anyio
 import pytest
 
 from fuse_daemon.engine.tool import Ruling
-from tests.support.workspace import free_port, web_server
+from fuse_sandbox.spec import PROXY_PORT
+from tests.support.workspace import free_port, put, web_server
 
 pytestmark = pytest.mark.anyio
 # curl passes the proxy by for localhost, unless told not to.
 PROXIED = "curl -sS --fail-with-body --noproxy ''"
+SEND_RAW = f"exec 3<>/dev/tcp/127.0.0.1/{PROXY_PORT}; cat request >&3; cat <&3"
 
 
 @pytest.fixture
@@ -34,8 +36,8 @@ def lookups(monkeypatch):
     return names
 
 
-async def yes(*_):
-    return Ruling(True)
+async def yes(tool, args, call):
+    return Ruling("addresses" not in args, "It is private.")
 
 
 async def test_there_is_no_way_out_but_the_proxy(site, loop):
@@ -47,7 +49,6 @@ async def test_there_is_no_way_out_but_the_proxy(site, loop):
 async def test_a_refused_host_is_not_even_looked_up(project, site, loop, lookups):
     text = await loop.fails(f"curl -sSp http://unknown.test:{site.port}/page")
     assert f"The sandbox blocked unknown.test:{site.port}: Permission denied." in text
-    assert "sandbox.network.allow" in text
     assert project.asked == [("network", {"host": "unknown.test", "port": site.port}, "call")]
     assert project.payloads("sandbox.block") == [{"reason": "network"}]
     assert lookups == site.seen == []
@@ -71,6 +72,51 @@ async def test_a_request_names_the_host_that_was_judged(project, site):
         await loop.ok(f"{PROXIED} -H 'Host: other.test' http://site.test:{site.port}/page")
         assert "cannot be reached" in await loop.fails(f"{PROXIED} http://far.test/")
     assert site.seen[0][1].get_all("Host") == [f"site.test:{site.port}"]
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "GET /page HTTP/1.1\r\nHost: {site}",
+        "GET https://{site}/page HTTP/1.1\r\nHost: {site}",
+        "GET http://{site}/page HTTP/1.1\r\nHost: a\r\nHost: b",
+        "GET http://{site}/page HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\nContent-Length: 1",
+        "GET http://{site}/ HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\nTransfer-Encoding: chunked",
+    ],
+)
+async def test_a_doubtful_request_is_refused(project, site, loop, head):
+    put(project.path / "request", head.format(site=f"site.test:{site.port}") + "\r\n\r\n")
+    assert (await loop.ok(SEND_RAW)).startswith("HTTP/1.1 400 ")
+    assert project.asked == site.seen == []
+
+
+async def test_a_second_request_on_a_connection_is_not_passed_on(project):
+    project.review = yes
+    requests = [
+        f"GET http://{host}/ HTTP/1.1\r\nHost: x\r\n\r\n" for host in ("far.test", "b.test")
+    ]
+    put(project.path / "request", "".join(requests))
+    with socket.create_server(("127.0.0.1", 0)) as upstream:
+        project.environment["HTTP_PROXY"] = f"127.0.0.1:{upstream.getsockname()[1]}"
+
+        def answer_and_read():
+            with upstream.accept()[0] as connection:
+                connection.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
+                return connection.makefile("rb").read()
+
+        async with project.open() as loop, anyio.create_task_group() as tasks:
+            tasks.start_soon(loop.ok, SEND_RAW)
+            received = await anyio.to_thread.run_sync(answer_and_read)
+    assert b"far.test" in received
+    assert b"b.test" not in received
+
+
+async def test_a_tunnel_needs_no_host_header_and_keeps_early_bytes(project, site):
+    project.review = yes
+    tunnel = f"CONNECT site.test:{site.port} HTTP/1.1\r\n\r\n"
+    put(project.path / "request", f"{tunnel}GET /page HTTP/1.0\r\n\r\n")
+    async with project.open(sandbox={"network": {"allow": ["site.test"]}}) as loop:
+        assert (await loop.ok(SEND_RAW)).endswith("hello")
 
 
 async def test_asks_are_grouped_by_host_and_pause_the_timeout(project, site, clock):
@@ -124,6 +170,7 @@ async def test_an_upstream_proxy_is_used_and_its_password_stays_outside(project,
 
 @pytest.mark.parametrize("key", ["host_ports", "allow"])
 async def test_a_host_port_is_reachable_inside(project, site, key):
+    project.review = yes
     network = {key: [site.port if key == "host_ports" else f"localhost:{site.port}"]}
     async with project.open(sandbox={"network": network}) as loop:
         assert await loop.ok(f"curl -sS http://localhost:{site.port}/page") == "hello"

@@ -6,6 +6,7 @@ import pytest
 
 from fuse_daemon.core.errors import FuseError
 from fuse_sandbox import live, process
+from fuse_sandbox.egress.guard import HostFilter
 from fuse_sandbox.interpreter import library_mounts
 from fuse_sandbox.live import Sandbox, SandboxEnded
 from fuse_sandbox.process import run_process
@@ -35,7 +36,7 @@ async def test_a_process_has_its_own_egress_decision():
         return "" if port == site.port else "not that one"
 
     with web_server({"/": b"page"}) as site:
-        spec = Spec(network=Network(decide, private=("127.0.0.1",)))
+        spec = Spec(network=Network(HostFilter(decide), private=("127.0.0.1",)))
         done = await run_process(spec, ["curl", "-s", "--noproxy", "", f"127.0.0.1:{site.port}"])
     assert done.stdout == b"page"
 

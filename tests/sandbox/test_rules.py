@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fuse_sandbox import cgroup
 from fuse_sandbox.addresses import is_public
 from fuse_sandbox.diagnosis import APPARMOR_PROFILE, diagnose
-from fuse_sandbox.egress.request import parse
+from fuse_sandbox.egress.request import parse_authority, parse_url
 from fuse_sandbox.view.mirrors import mirrors
 from fuse_sandbox.worker import diff, frames
 from tests.support.workspace import put
@@ -32,30 +32,30 @@ def test_wrapping_an_address_never_changes_its_verdict(address):
 
 
 @pytest.mark.parametrize(
-    "line",
+    "authority",
     [
-        "GET /relative HTTP/1.1",
-        "GET https://a.test/ HTTP/1.1",
-        "CONNECT a.test HTTP/1.1",
-        "CONNECT a.test:99999 HTTP/1.1",
-        "CONNECT 2130706433:80 HTTP/1.1",
-        "CONNECT 0x7f.1:80 HTTP/1.1",
-        "CONNECT *.test:80 HTTP/1.1",
-        "CONNECT a\x1b.test:80 HTTP/1.1",
-        "GET http://a.test/ HTTP/1.1\r\nA: b\nHost: other",
+        "a.test",
+        "a.test:0",
+        "a.test:99999",
+        "2130706433:80",
+        "0x7f.1:80",
+        "*.test:80",
+        "a\x1b.test:80",
+        "a.test:80/x",
+        "b@a.test:80",
     ],
 )
-def test_a_doubtful_proxy_request_is_refused(line):
+def test_a_doubtful_tunnel_target_is_refused(authority):
     with pytest.raises(ValueError, match=r"."):
-        parse(line.encode())
+        parse_authority(authority)
 
 
 @given(st.text("aB1.:@[]/%-_ \\#?", max_size=12))
 def test_a_parsed_host_has_one_spelling(authority):
     with suppress(ValueError):
-        request = parse(f"GET http://{authority}/ HTTP/1.1".encode())
-        assert set(request.host) <= set("ab1.:-_")
-        assert not request.host.endswith(".")
+        target, _ = parse_url(f"http://{authority}/")
+        assert set(target.host) <= set("ab1.:-_")
+        assert not target.host.endswith(".")
 
 
 @given(st.integers(0, 2**32 - 1), st.lists(st.binary(), min_size=1, max_size=16))

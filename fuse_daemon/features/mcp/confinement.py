@@ -14,6 +14,7 @@ from fuse_daemon.features.mcp.owner import Owner
 from fuse_daemon.features.mcp.program import code_mounts, hidden_paths, installed_at, script_advice
 from fuse_policy.patterns import match_host
 from fuse_policy.types import Pattern
+from fuse_sandbox.egress.guard import HostFilter
 from fuse_sandbox.plan import is_system, within
 from fuse_sandbox.spec import SYSTEM_PATH, Mount, Network, Spec
 from fuse_sandbox.tables import table
@@ -128,4 +129,4 @@ def _network(entry: McpServer, owner: Owner, link: ServerLink) -> Network | None
 
     # With no host allowed the proxy still runs, so that the log names what the server wanted.
     named = tuple(host.strip().lower() for host in allowed if "*" not in host)
-    return Network(decide, named, owner.environment, ports, on_block=note)
+    return Network(HostFilter(decide, note), named, owner.environment, ports)

@@ -1,97 +1,150 @@
-"""Takes each connection of a sandboxed command to the gate."""
+"""Takes each connection of a sandboxed command to the gate, under the call that made it."""
 
+import itertools
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import anyio
+from msgspec.structs import replace
 
 from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.events import Json
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import CallContext, Ruling
+from fuse_policy.connections import LOOPBACK
 from fuse_policy.types import NETWORK
 from fuse_sandbox.clock import Clock
+from fuse_sandbox.egress.guard import ConnectionGuard, Target
 from fuse_sandbox.spec import PROXY_PORT, Network
 
 MAX_HOSTS = 256
 _MAX_BLOCKS = 8
-_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _log = logging.getLogger(__name__)
 
 
 def can_open(port: int) -> bool:
-    """Inside, where nothing has the privilege for a low port."""
+    """Whether a sandbox can listen on this port. Nothing in it may use one below 1024."""
     return port >= 1024 and port != PROXY_PORT
 
 
 class Egress:
     def __init__(self, context: LoopContext) -> None:
-        self._context = context
-        # A background job's connection counts for the latest command.
-        self._call = CallContext("")
-        self._clocks: list[Clock] = []
-        self._asking: dict[str, anyio.Lock] = {}
-        self._rulings: dict[tuple[str, int | None], Ruling] = {}
-        self._blocks: list[str] = []
+        self.context = context
+        self._tags = itertools.count(1)
+        # By tag: the running commands, and the finished ones that may have left a job.
+        self._guards: dict[int, CallGuard] = {}
+        self._unowned = CallGuard(self, CallContext(""), 0)
+        self._worker_pid = 0
 
     def network(self) -> Network:
-        settings = self._context.config.sandbox.network
+        settings = self.context.config.sandbox.network
         entries = [entry.strip().lower().removesuffix(":*") for entry in settings.allow]
         named = [entry.strip("[]") if entry.endswith("]") else entry for entry in entries]
         # Programs pass the proxy by for localhost, so such an entry opens that port instead.
         pairs = (entry.rpartition(":") for entry in entries)
-        local = [int(port) for host, _, port in pairs if host in _LOOPBACK and port.isdigit()]
+        local = [int(port) for host, _, port in pairs if host in LOOPBACK and port.isdigit()]
         ports = {port for port in (*settings.host_ports, *local) if can_open(port)}
         return Network(
-            self._decide,
+            self._guard_for,
             tuple(named),
-            self._context.environment,
+            self.context.environment,
             tuple(sorted(ports)),
             # Both at once would pass a connection back and forth for ever.
             tuple(sorted(set(settings.publish_ports) - ports)),
-            self._blocked,
         )
 
     @contextmanager
     def during(self, call: CallContext, clock: Clock) -> Iterator[None]:
-        """An answer holds until the next command starts."""
-        self._call, self._rulings = call, {}
-        self._asking = {host: lock for host, lock in self._asking.items() if lock.locked()}
-        self._clocks.append(clock)
+        guard = CallGuard(self, call, next(self._tags))
+        self._guards = {tag: each for tag, each in self._guards.items() if each.clock}
+        self._guards[guard.tag], guard.clock = guard, clock
         try:
             yield
         finally:
-            self._clocks.remove(clock)
+            guard.clock = None
+            for text in guard.blocks:
+                self.tell_later(text)
 
     def take_blocks(self) -> list[str]:
-        blocks, self._blocks = self._blocks, []
+        blocks, self._unowned.blocks = self._unowned.blocks, []
         return blocks
 
-    def _blocked(self, text: str) -> None:
-        if text not in self._blocks and len(self._blocks) < _MAX_BLOCKS:
-            self._blocks.append(text)
+    def tell_later(self, text: str) -> None:
+        """Adds a note to the next command's result."""
+        self._unowned.note(text)
 
-    async def _decide(self, host: str, port: int) -> str:
-        if max(len(self._asking), len(self._rulings)) >= MAX_HOSTS and host not in self._asking:
-            return f"one command may name {MAX_HOSTS} hosts at most."
-        with ExitStack() as paused:
-            for clock in self._clocks:
-                paused.enter_context(clock.paused())
-            async with self._asking.setdefault(host, anyio.Lock()):
-                ruling = self._rulings.get((host, None)) or self._rulings.get((host, port))
-                if ruling is None:
-                    ruling = await self._review(host, port)
-                    # A person is asked about a host once, whatever the port.
-                    self._rulings[host, None if ruling.by_human else port] = ruling
-        if ruling.allowed:
-            return ""
-        return f"{ruling.reason} To allow it, the user can add {host} to `sandbox.network.allow`."
-
-    async def _review(self, host: str, port: int) -> Ruling:
+    async def review(self, tool: str, args: Json, call: CallContext) -> Ruling:
         try:
-            return await self._context.review(NETWORK, {"host": host, "port": port}, self._call)
+            return await self.context.review(tool, args, call)
         except FuseError as error:
             return Ruling(False, str(error))
         except Exception:
             _log.exception("the gate failed to judge a connection")
             return Ruling(False, "The gate could not judge it.")
+
+    @contextmanager
+    def clocks_paused(self) -> Iterator[None]:
+        """All of them, as a command may be waiting for the job whose connection asks."""
+        with ExitStack() as paused:
+            for guard in self._guards.values():
+                if guard.clock:
+                    paused.enter_context(guard.clock.paused())
+            yield
+
+    async def _guard_for(self, client_port: int) -> ConnectionGuard:
+        return [self._unowned, *self._guards.values()][-1 if client_port else 0]
+
+
+class CallGuard(ConnectionGuard):
+    """Judges the connections of one command, and of the jobs that it leaves behind."""
+
+    def __init__(self, egress: Egress, call: CallContext, tag: int) -> None:
+        self.tag = tag
+        # The command's time limit, while it runs.
+        self.clock: Clock | None = None
+        self.blocks: list[str] = []
+        self._egress, self._call = egress, replace(call, answers={} if tag else None)
+        self._asking: dict[str, anyio.Lock] = {}
+        self._rulings: dict[tuple[Target, tuple[str, ...]], Ruling] = {}
+
+    def forget_rulings(self) -> None:
+        """A job's next connection is judged again, as the mode may have changed."""
+        self._rulings = {}
+        self._asking = {host: lock for host, lock in self._asking.items() if lock.locked()}
+
+    async def decide(self, target: Target, private: tuple[str, ...]) -> str:
+        key = target, private
+        if key not in self._rulings and max(len(self._asking), len(self._rulings)) >= MAX_HOSTS:
+            return f"one command may name {MAX_HOSTS} hosts at most."
+        args: Json = {"host": target.host, "port": target.port}
+        if private:
+            args["addresses"] = list(private)
+        if target.forwarded:
+            args["forwarded"] = True
+        with self._egress.clocks_paused():
+            # One at a time, so that a person is asked about a host once.
+            async with self._asking.setdefault(target.host, anyio.Lock()):
+                if (ruling := self._rulings.get(key)) is None:
+                    ruling = await self._egress.review(NETWORK, args, self._call)
+                    self._rulings[key] = ruling
+        return "" if ruling.allowed else ruling.reason
+
+    async def failed(self, target: Target, *, blocked: bool) -> None:
+        """Records the outcome. A later attempt then gets a decision of its own."""
+        conclude = self._egress.context.conclude
+        keys = [key for key, ruling in self._rulings.items() if key[0] == target and ruling.allowed]
+        for ruling in [self._rulings.pop(key) for key in keys]:
+            if conclude:
+                with suppress(FuseError):
+                    await conclude(ruling, "blocked" if blocked else "error", 0)
+
+    def explain(self, text: str) -> None:
+        if self.clock or not self.tag:
+            self.note(text)
+        else:
+            self._egress.tell_later(f"In a background job: {text}")
+
+    def note(self, text: str) -> None:
+        if text not in self.blocks and len(self.blocks) < _MAX_BLOCKS:
+            self.blocks.append(text)

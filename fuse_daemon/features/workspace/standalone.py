@@ -17,8 +17,8 @@ from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.scratch import Scratch
 from fuse_daemon.engine.tool import CallContext, Ruling
 from fuse_daemon.features.workspace.extension import Workspace
-from fuse_policy.patterns import match_host
-from fuse_policy.types import Mode, Pattern
+from fuse_policy.connections import judge_connection
+from fuse_policy.types import Call, Mode, Pattern, Settings, Verdict
 
 
 @asynccontextmanager
@@ -32,12 +32,13 @@ async def open_workspace(
     notice: Callable[[str], None] | None = None,
     stdio: tuple[int, ...] = (),
 ) -> AsyncIterator[Workspace]:
-    allowed = [Pattern(text) for text in config.sandbox.network.allow]
+    allowed = tuple(map(Pattern, config.sandbox.network.allow))
+    mode = Mode.OFF if config.permissions.mode is Mode.OFF else Mode.SMART
 
     async def review(tool: str, args: Json, call: CallContext) -> Ruling:
-        if config.permissions.mode is Mode.OFF or match_host(allowed, args["host"], args["port"]):
-            return Ruling(True)
-        return Ruling(False, "Nobody can be asked here.")
+        decision = judge_connection(Call(tool, args), Settings(mode, network_allow=allowed), ())
+        advice = " Nobody can be asked here." * (decision.verdict is Verdict.ASK)
+        return Ruling(decision.verdict is Verdict.ALLOW, decision.reason + advice)
 
     async def emit(*drafts: Draft) -> None:
         for draft in drafts:

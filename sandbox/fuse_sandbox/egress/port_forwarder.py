@@ -1,4 +1,8 @@
-"""Serves the sockets that a sandbox hands out: the proxy, host ports and published ports."""
+"""Serves the ports that join a sandbox to the host: the proxy, host ports and published ports.
+
+The sandbox has a network of its own. Its first process makes sockets there and passes them out
+over a Unix socket, the channel. See `worker/socket_passing.py`.
+"""
 
 import errno
 import os
@@ -8,56 +12,57 @@ from contextlib import suppress
 from functools import partial
 
 import anyio
-from anyio.abc import SocketListener, SocketStream
+from anyio.abc import SocketAttribute, SocketListener, SocketStream
 
 from fuse_sandbox.egress import proxy
+from fuse_sandbox.egress.guard import ConnectionGuard
 from fuse_sandbox.egress.relay import BROKEN, relay
 from fuse_sandbox.spec import Network
 
 MAX_CONNECTIONS = 128
 Handler = Callable[[SocketStream], Awaitable[None]]
+GuardedHandler = Callable[[ConnectionGuard, SocketStream], Awaitable[None]]
 
 
 class PortForwarder:
-    def __init__(self, door: socket.socket, network: Network) -> None:
-        door.setblocking(False)
-        self._door = door
+    def __init__(self, channel: socket.socket, network: Network) -> None:
+        channel.setblocking(False)
+        self._channel = channel
         self._network = network
         self._asking = anyio.Lock()
 
     async def serve(self) -> None:
-        handlers: list[Handler] = [partial(proxy.serve, self._network)]
-        handlers += [partial(self._to_host, port) for port in self._network.host_ports]
+        handlers: list[GuardedHandler] = [partial(proxy.serve, self._network)]
+        handlers += [partial(proxy.serve_host_port, port) for port in self._network.host_ports]
         async with anyio.create_task_group() as tasks:
             with suppress(OSError, ValueError):
                 for handler in handlers:
-                    listener = await SocketListener.from_socket(await self._take())
-                    tasks.start_soon(_accept, listener, handler)
+                    listener = await SocketListener.from_socket(await self._receive_socket())
+                    tasks.start_soon(_accept, listener, partial(self._guarded, handler))
                 for port in self._network.publish_ports:
                     tasks.start_soon(self._publish, port)
 
-    async def _take(self) -> socket.socket:
-        await anyio.wait_readable(self._door)
-        descriptors = socket.recv_fds(self._door, 1, 1, socket.MSG_CMSG_CLOEXEC)[1]
+    async def _guarded(self, handler: GuardedHandler, client: SocketStream) -> None:
+        client_port = client.extra(SocketAttribute.remote_port, 0)
+        await handler(await self._network.guard_for(client_port), client)
+
+    async def _receive_socket(self) -> socket.socket:
+        await anyio.wait_readable(self._channel)
+        descriptors = socket.recv_fds(self._channel, 1, 1, socket.MSG_CMSG_CLOEXEC)[1]
         if not descriptors:
             raise OSError("the sandbox gave no socket")
-        taken = socket.socket(fileno=descriptors[0])
-        taken.setblocking(False)
-        return taken
-
-    async def _to_host(self, port: int, client: SocketStream) -> None:
-        async with await anyio.connect_tcp("localhost", port) as server:
-            await relay(client, server)
+        received = socket.socket(fileno=descriptors[0])
+        received.setblocking(False)
+        return received
 
     async def _publish(self, port: int) -> None:
         try:
             listener = await SocketListener.from_socket(socket.create_server(("127.0.0.1", port)))
         except OSError as error:
-            if self._network.on_block:
-                self._network.on_block(
-                    f"Port {port} is not published on the host: {os.strerror(error.errno or 0)}. "
-                    "Free it, or change `sandbox.network.publish_ports`."
-                )
+            (await self._network.guard_for(0)).explain(
+                f"Port {port} is not published on the host: {os.strerror(error.errno or 0)}. "
+                "Free it, or change `sandbox.network.publish_ports`."
+            )
         else:
             await _accept(listener, partial(self._to_sandbox, port))
 
@@ -65,8 +70,8 @@ class PortForwarder:
         # A server that listens on "localhost" may have chosen either family.
         for family, address in ((b"4", "127.0.0.1"), (b"6", "::1")):
             async with self._asking:
-                self._door.send(family)
-                inside = await self._take()
+                self._channel.send(family)
+                inside = await self._receive_socket()
             with inside:
                 if inside.connect_ex((address, port)) not in (0, errno.EINPROGRESS):
                     continue

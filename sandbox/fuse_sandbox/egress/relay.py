@@ -6,6 +6,7 @@ import anyio
 from anyio.abc import ByteStream
 
 BROKEN = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream)
+CHUNK = 256 << 10
 
 
 async def relay(client: ByteStream, server: ByteStream) -> None:

@@ -18,6 +18,7 @@ from anyio.to_thread import run_sync
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fuse_sandbox.egress.guard import HostFilter
 from fuse_sandbox.git import (
     GitError,
     config,
@@ -135,7 +136,7 @@ class RemotePlan(Struct, frozen=True):
             )
             values["credential.helper"] = [f"!cat {_INSIDE}/given/login #"]
             secrets = [login["password"]] if login.get("password") else []
-            network = Network(self._pinned, (f"{to.host}:{to.port}",), environment)
+            network = Network(HostFilter(self._pinned), (f"{to.host}:{to.port}",), environment)
         with (given / "config").open("ab") as file:
             file.write(config.render(values))
         mounts = (
