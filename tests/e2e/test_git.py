@@ -4,7 +4,7 @@ import pty
 import subprocess
 
 from tests.support.git_servers import PASSWORD, http_server
-from tests.support.harness import is_gone, payloads, wait_for
+from tests.support.harness import PATIENCE, is_gone, payloads, wait_for
 from tests.support.scripted_model import call, say
 
 
@@ -144,8 +144,36 @@ def test_a_killed_daemon_loses_no_ref_and_its_request_can_be_undone(fuse, model)
         wait_for((fuse.workspace / "ready").exists)
         (daemon := fuse.daemon()).kill()
     wait_for(lambda: is_gone(daemon))
-    assert git(fuse, "branch", "--format=%(refname:short)").split() == ["kept", "main"]
+    assert git(fuse, "branch", "--format=%(refname:short)").split() == ["kept", "main", "new"]
     assert "never ended" in fuse.run("undo", "--yes").stdout
     assert not (fuse.workspace / "ready").exists()
     fuse.run("--mode", "off", "look")
     assert git(fuse, "log", "--format=%s", "new").split() == ["two", "start"]
+
+
+def test_the_user_hears_what_fuse_does_to_the_repository(fuse, model):
+    fuse.git_init()
+    hook = fuse.workspace / ".git/hooks/post-commit"
+    hook.write_text("#!/bin/sh\ntouch ready; until [ -e go ]; do sleep 0.05; done\n")
+    hook.chmod(0o755)
+    model.script(call("bash", command="git commit -qm task --allow-empty"), say("done"))
+    task = fuse.spawn("--mode", "off", "commit")
+    wait_for((fuse.workspace / "ready").exists)
+    git(fuse, "-c", "core.hooksPath=/dev/null", "commit", "-qm", "user", "--allow-empty")
+    git(fuse, "clone", "-q", ".", "clone")
+    (fuse.workspace / "go").touch()
+    shown = task.communicate(timeout=PATIENCE)[1]
+    branch = git(fuse, "branch", "--list", "fuse-conflict-*", "--format=%(refname:short)")
+    [aside] = fuse.workspace.glob("clone/.git/fuse-untrusted-*")
+    assert shown.count(f"is on the branch {branch}.") == shown.count(str(aside)) == 1
+    assert branch in model.requests[-1]["messages"][-1]["content"]
+
+
+def test_a_commit_that_waits_for_the_users_git_is_named_before_the_task_ends(fuse, model):
+    fuse.git_init()
+    (fuse.workspace / ".git/index.lock").touch()
+    model.script(call("bash", command="touch a; git add a; git commit -qm task"), say("done"))
+    shown = fuse.run("--mode", "off", "commit").stderr
+    assert "index.lock exists" in shown
+    assert "last commit is on the branch fuse-conflict-" in shown
+    assert git(fuse, "log", "--format=%s") == "start"

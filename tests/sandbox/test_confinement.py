@@ -7,7 +7,7 @@ import subprocess
 import anyio
 import pytest
 
-from fuse_daemon.features.workspace.protection import Protection
+from fuse_daemon.features.workspace.git_sync import GitSync
 from fuse_sandbox import live
 from fuse_sandbox.spec import Spec
 from tests.support.sandbox import open_sandbox
@@ -152,16 +152,16 @@ async def test_a_job_cannot_create_the_local_config_but_the_user_can(project, lo
 async def test_a_job_that_ends_during_the_check_does_not_pass_for_the_user(
     project, loop, monkeypatch
 ):
-    sync_git = Protection.sync_git
+    sync = GitSync.sync
 
-    async def slow_sync(protection):
+    async def slow_sync(git_sync, **options):
         monkeypatch.undo()
         put(project.path / "go")
         while await loop.workspace.busy():
             await anyio.sleep(0.02)
-        return await sync_git(protection)
+        return await sync(git_sync, **options)
 
-    monkeypatch.setattr(Protection, "sync_git", slow_sync)
+    monkeypatch.setattr(GitSync, "sync", slow_sync)
     await loop.ok("(until [ -e go ]; do sleep .01; done; echo x > .fuse.local.yml) &")
     assert "only the user" in await loop.ok("true")
     assert os.listdir(project.path) == ["go"]

@@ -49,9 +49,9 @@ class GitProject:
             self.notes += self.guard.close(self.nested())
         self.guard = None
 
-    def sync(self):
+    def sync(self, quiet=True):
         if not self.open().idle(self.nested()):
-            outcome = self.guard.sync(self.nested())
+            outcome = self.guard.sync(self.nested(), quiet)
             self.notes += outcome.notes
             if outcome.renew:
                 self.close()

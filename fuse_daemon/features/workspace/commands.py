@@ -100,7 +100,7 @@ class CommandRunner:
             result = await plan.run(protection.git, confirmed, timeout)
             if result.exit_code or not result.follow_up:
                 return Ran(result.output, result.exit_code), []
-            await protection.sync_git()
+            await protection.git_sync.sync()
             earlier, command = result.output, result.follow_up
         clock = Clock(timeout)
         with self._egress.during(call, clock):

@@ -7,12 +7,13 @@ from anyio.to_thread import run_sync
 from msgspec.structs import replace
 
 from fuse_daemon.engine.context import LoopContext
+from fuse_daemon.features.workspace.git_sync import GitSync, Tell
 from fuse_daemon.features.workspace.layout import SandboxLayout
 from fuse_daemon.features.workspace.private import PrivateWrites
 from fuse_daemon.features.workspace.reserved import Reserved
 from fuse_sandbox import plan
 from fuse_sandbox.git.guard import GitGuard
-from fuse_sandbox.spec import Mount, Spec
+from fuse_sandbox.spec import Mount, SandboxError, Spec
 from fuse_sandbox.view.covers import amend, covers, is_present, missing
 from fuse_sandbox.view.hidden import Ledger, ignored, is_template
 from fuse_sandbox.view.roots import real
@@ -22,7 +23,7 @@ _ATTEMPTS = 5
 
 
 class Protection:
-    def __init__(self, context: LoopContext, layout: SandboxLayout) -> None:
+    def __init__(self, context: LoopContext, layout: SandboxLayout, tell: Tell) -> None:
         """Blocking."""
         self.layout = layout
         self.covers = plan.Layers()
@@ -38,10 +39,14 @@ class Protection:
             self.survey.refresh()
             environment = {} if context.principal.remote else context.environment
             state = layout.roots.private / "git"
-            self.git = GitGuard(context.workspace, state, environment, self._nested())
+            workspace, *write_roots = layout.roots.writable
+            self.git = GitGuard(
+                workspace, state, environment, self._nested(), write_roots, layout.roots.is_covered
+            )
         except BaseException:
             self.survey.inotify.close()
             raise
+        self.git_sync = GitSync(self.git, self._nested, tell)
         self._base = replace(
             layout.spec,
             mounts=(*layout.spec.mounts, *self.git.mounts),
@@ -60,12 +65,17 @@ class Protection:
         )
         return self.layout.warnings + (() if self.survey.complete else (incomplete,))
 
-    def attach(self, worker_pid: int) -> None:
+    async def attach(self, worker_pid: int) -> None:
         """Once the sandbox runs. A stray write goes to HOME, or beside the workspace."""
         roots = self.layout.roots
         places = {self.layout.spec.home or roots.home, roots.top.parent} - {Path("/tmp")}
         private = [place for place in places if not self.layers.is_shared(place)]
         self.private_writes = PrivateWrites(private, worker_pid)
+        if (links := self.git.links) and not await amend(worker_pid, links, roots):
+            raise SandboxError(
+                f"Git loads hooks or settings through the symlink {links[0].target}, which the "
+                "sandbox cannot hold in place. Name the real path in git's config."
+            )
 
     async def cover(self, worker_pid: int, *, new_files: bool) -> bool:
         """Whether the sandbox is fit to go on.
@@ -88,13 +98,6 @@ class Protection:
 
     def needs_cover(self) -> bool:
         return not self.survey.is_current() or self._undecided
-
-    async def sync_git(self) -> tuple[tuple[str, ...], bool]:
-        """Notes for the model, and whether the sandbox is fit to go on."""
-        if self.git.idle(self._nested()):
-            return (), True
-        outcome = await run_sync(self.git.sync, self._nested())
-        return outcome.notes, not outcome.renew
 
     def close(self, *, trust_new: bool) -> tuple[str, ...]:
         """Blocking. Call it when no process of the sandbox lives."""

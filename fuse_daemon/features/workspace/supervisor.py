@@ -1,7 +1,7 @@
 """Starts a loop's sandbox when it is needed, and checks its protections around each call."""
 
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,7 @@ from fuse_sandbox.spec import SandboxError, SandboxUnavailable
 from fuse_sandbox.view.roots import real
 
 if TYPE_CHECKING:
+    from fuse_daemon.features.workspace.git_sync import Tell
     from fuse_daemon.features.workspace.protection import Protection
 
 _FAILURES = (SandboxError, GitError, OSError)
@@ -86,7 +87,16 @@ class SandboxSupervisor:
         async with self._lock:
             await self._stop()
         for note in self.take_notes():
-            await self._context.notice(note)
+            if note not in self._warned:
+                await self._context.notice(note)
+
+    async def _tell(self, notes: Iterable[str]) -> None:
+        """What fuse does to the user's repository is for both the user and the model."""
+        for note in notes:
+            self._notes.append(note)
+            self._warned.add(note)
+            with suppress(FuseError):
+                await self._context.notice(note)
 
     async def _check(self, *, new_files: bool, git: bool = False) -> None:
         """Stops a sandbox that is no longer safe. The next call starts another."""
@@ -102,8 +112,8 @@ class SandboxSupervisor:
                         sandbox.worker_pid, new_files=new_files
                     )
                     if new_files or git:
-                        notes, intact = await protection.sync_git()
-                        self._notes += notes
+                        quiet = not self._calls and not sandbox.has_processes
+                        intact = await protection.git_sync.sync(quiet=quiet)
             except _FAILURES as error:
                 self._notes.append(str(error))
                 intact = False
@@ -152,7 +162,7 @@ class SandboxSupervisor:
         context = self._context
         if lay_out := self._lay_out:
             require_linux()
-            self.protection = await run_sync(_protect, context, lay_out)
+            self.protection = await run_sync(_protect, context, lay_out, self._tell)
             spec = await self.protection.spec()
             await self._warn(self.protection)
         else:
@@ -161,7 +171,8 @@ class SandboxSupervisor:
         await context.tasks.start(sandbox.serve)
         self._sandbox, self._clean = sandbox, True
         if protection := self.protection:
-            protection.attach(sandbox.worker_pid)
+            await protection.attach(sandbox.worker_pid)
+            await context.tasks.start(protection.git_sync.serve)
             if protection.survey.inotify.descriptor >= 0:
                 self._watching = anyio.CancelScope()
                 context.tasks.start_soon(self._watch, self._watching, protection, sandbox)
@@ -195,6 +206,7 @@ class SandboxSupervisor:
             if sandbox:
                 await sandbox.aclose()
             if protection:
+                protection.git_sync.stop()
                 if protection.survey.inotify.descriptor >= 0:
                     anyio.notify_closing(protection.survey.inotify.descriptor)
                 try:
@@ -202,12 +214,15 @@ class SandboxSupervisor:
                 except OSError as error:
                     self._notes.append(f"A reserved file was not moved away: {error}")
                 try:
-                    self._notes += await run_sync(lambda: protection.close(trust_new=self._clean))
+                    notes = await run_sync(lambda: protection.close(trust_new=self._clean))
                 except _FAILURES as error:
-                    self._notes.append(f"The last changes to git were not saved: {error}")
+                    notes = (f"The last changes to git were not saved: {error}",)
+                await self._tell(notes)
 
 
-def _protect(context: LoopContext, lay_out: Callable[[], SandboxLayout]) -> "Protection":
+def _protect(
+    context: LoopContext, lay_out: Callable[[], SandboxLayout], tell: "Tell"
+) -> "Protection":
     from fuse_daemon.features.workspace.protection import Protection  # Slow to import.
 
-    return Protection(context, lay_out())
+    return Protection(context, lay_out(), tell)

@@ -18,6 +18,8 @@ _LOCK_PATIENCE_SECONDS = 0.1
 # A file's time moves in clock ticks, so a second change within one tick leaves no trace.
 _TICK_NS = 20_000_000
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
+# The sticky bit, which means nothing on a file, tells fuse's locks from git's.
+_LOCK_MODE = 0o666 | stat.S_ISVTX
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 # Inode, size and time of change; empty for what does not exist.
@@ -26,6 +28,11 @@ Stamp = list[int]
 
 def stamp_of(status: os.stat_result) -> Stamp:
     return [status.st_ino, status.st_size, status.st_mtime_ns]
+
+
+class LockHeld(GitError):
+    def __init__(self, lock_name: str) -> None:
+        super().__init__(f"{lock_name} exists: another git is at work, or died")
 
 
 class Folder:
@@ -107,6 +114,12 @@ class Folder:
                 if not lock.committed:
                     os.unlink(leaf + suffix, dir_fd=parent)
 
+    def is_locked_by_fuse(self, name: str) -> bool:
+        with _unless_absent():
+            status = os.stat(f"{name}.lock", dir_fd=self.fd, follow_symlinks=False)
+            return bool(status.st_mode & stat.S_ISVTX)
+        return False
+
     def write(self, name: str, content: bytes, suffix: str = ".lock") -> Stamp:
         with self.lock(name, suffix) as lock:
             return lock.commit(content)
@@ -146,18 +159,26 @@ class Lock:
     def __init__(self, parent: int, name: str, lock_name: str) -> None:
         self._parent, self._name, self._lock_name = parent, name, lock_name
         self.committed = False
+        # Of the new file, once it is filled.
+        self.stamp: Stamp = []
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
         while True:
             try:
-                fd = os.open(lock_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
+                fd = os.open(lock_name, flags, _LOCK_MODE, dir_fd=parent)
                 break
             except FileExistsError:
                 if time.monotonic() > deadline:
-                    raise GitError(f"{lock_name} exists: another git is at work, or died") from None
+                    raise LockHeld(lock_name) from None
                 time.sleep(0.005)
         self.file = os.fdopen(fd, "wb")
 
     def commit(self, content: bytes = b"", mtime_ns: int | None = None) -> Stamp:
+        self.fill(content, mtime_ns)
+        self.rename()
+        return self.stamp
+
+    def fill(self, content: bytes, mtime_ns: int | None = None) -> None:
         self.file.write(content)
         self.file.flush()
         if mtime_ns is not None:
@@ -165,9 +186,14 @@ class Lock:
         with suppress(OSError):
             # Git leaves the directory `a` behind when it deletes the branch `a/b`.
             os.rmdir(self._name, dir_fd=self._parent)
+        self.stamp = stamp_of(os.fstat(self.file.fileno()))
+
+    def rename(self) -> None:
         os.rename(self._lock_name, self._name, src_dir_fd=self._parent, dst_dir_fd=self._parent)
         self.committed = True
-        return stamp_of(os.fstat(self.file.fileno()))
+        with suppress(OSError):
+            mode = stat.S_IMODE(os.fstat(self.file.fileno()).st_mode)
+            os.fchmod(self.file.fileno(), mode & ~stat.S_ISVTX)
 
 
 class Watch:

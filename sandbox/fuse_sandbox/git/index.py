@@ -3,9 +3,9 @@
 import os
 import re
 
-from fuse_sandbox.git import GitError
+from fuse_sandbox.git import Changing, GitError, objects
 from fuse_sandbox.git.command import git
-from fuse_sandbox.git.folder import Folder, Watch
+from fuse_sandbox.git.folder import Folder, Lock, Watch
 from fuse_sandbox.git.sides import Base, Sides
 
 # Checking out such a path would write a hook, or a file outside the work tree.
@@ -14,38 +14,76 @@ _GITLINK = re.compile(rb"(?:^|\0)160000 \w+ \d\t([^\0]+)")
 _GITLINK_MODE = b"\0\0\xe0\0"
 
 
-def sync(sides: Sides, base: Base, watch: Watch) -> None:
-    real, inner, scratch = sides.real.own, sides.inner.own, sides.scratch
-    stamps = [watch.add(real, "index"), watch.add(inner, "index")]
-    agreed = base.get("stamps", [[], []])
-    if stamps == agreed:
-        return
-    for name in real.entries("."):
-        if name.startswith("sharedindex.") and not scratch.stamp(name):
-            for folder in (inner, scratch):
-                folder.write(name, real.read(name) or b"")
-    ours = inner.read("index") if stamps[1] != agreed[1] else None
-    if ours is not None and not is_harmless(scratch, ours):
-        sides.notes.append("The index was damaged or named a path in .git, and has been reset.")
-        ours = None
-    if ours is None:
-        content = real.read("index")
-        if content is None:
-            inner.remove("index")
+class Change:
+    """What each side's index is to become. The caller takes the locks, then fills and records."""
+
+    def __init__(self, sides: Sides, base: Base, watch: Watch, overruled: bool) -> None:
+        """`overruled`: the sandbox's commit does not stand, so nor does its index."""
+        self._sides, self._base = sides, base
+        real, inner, scratch = sides.real.own, sides.inner.own, sides.scratch
+        self._stamps = [watch.add(real, "index"), watch.add(inner, "index")]
+        self._agreed = base.get("stamps", [[], []])
+        self._ours: bytes | None = None
+        self._content: bytes | None = None
+        self.outgoing = self.incoming = False
+        if self._stamps == self._agreed:
+            return
+        for name in real.entries("."):
+            if name.startswith("sharedindex.") and not scratch.stamp(name):
+                for folder in (inner, scratch):
+                    folder.write(name, real.read(name) or b"")
+        if self._stamps[1] != self._agreed[1] and not overruled:
+            self._ours = self._checked(inner.read("index"))
+        if self._ours is not None:
+            objects.publish(sides)
+        self.outgoing = self._ours is not None
+        self.incoming = not self.outgoing or self._stamps[0] != self._agreed[0]
+
+    def _checked(self, ours: bytes | None) -> bytes | None:
+        sides = self._sides
+        if ours is not None and not is_harmless(sides.scratch, ours):
+            sides.notes.append(
+                "The sandbox's index was damaged or named a path in .git, and has been reset."
+            )
+            return None
+        if ours is not None and sides.real.own.has("index.lock"):
+            # `git status` rewrites the index too. That is no reason to wait for the user's git.
+            agreed = sides.scratch.read("agreed")
+            return (
+                None if _listing(sides.scratch, ours) == _listing(sides.scratch, agreed) else ours
+            )
+        return ours
+
+    def fill(self, real_lock: Lock | None, inner_lock: Lock | None) -> None:
+        sides, stamps, ours = self._sides, self._stamps, self._ours
+        for folder, lock, stamp in zip(
+            (sides.real.own, sides.inner.own), (real_lock, inner_lock), stamps, strict=True
+        ):
+            if lock and folder.stamp("index") != stamp:
+                raise Changing("the index")
+        content = sides.real.own.read("index") if self.incoming else ours
         # Git compares the index's time with the files' to spot a change within one tick.
-        stamps[1] = [] if content is None else _write(inner, content, stamps[0][2])
-    else:
-        sides.publish_objects()
-        with real.lock("index") as lock:
-            content = ours
-            if real.stamp("index") != agreed[0]:
-                content = _merge(scratch, ours, real.read("index"))
-            stamps[0] = lock.commit(content, stamps[1][2])
-        if content != ours:
-            stamps[1] = _write(inner, content, stamps[1][2])
-    scratch.write("agreed", content or b"")
-    listing = _listing(scratch, content) if content and _GITLINK_MODE in content else b""
-    base.update(stamps=stamps, gitlinks=[os.fsdecode(path) for path in _GITLINK.findall(listing)])
+        mtime_ns = min((stamp[2] for stamp in stamps[: 1 + self.outgoing] if stamp), default=None)
+        if ours is not None and real_lock:
+            content = _merge(sides.scratch, ours, content) if self.incoming else ours
+            real_lock.fill(content, mtime_ns if self.incoming else stamps[1][2])
+            stamps[0] = real_lock.stamp
+        if self.incoming and inner_lock:
+            if content is None:
+                sides.inner.own.remove("index")
+            else:
+                inner_lock.fill(content, mtime_ns)
+            stamps[1] = inner_lock.stamp
+        self._content = content
+
+    def record(self) -> None:
+        if not (self.outgoing or self.incoming):
+            return
+        scratch, content = self._sides.scratch, self._content
+        scratch.write("agreed", content or b"")
+        listing = _listing(scratch, content) if content and _GITLINK_MODE in content else b""
+        gitlinks = [os.fsdecode(path) for path in _GITLINK.findall(listing)]
+        self._base.update(stamps=self._stamps, gitlinks=gitlinks)
 
 
 def is_harmless(scratch: Folder, content: bytes) -> bool:
@@ -53,11 +91,6 @@ def is_harmless(scratch: Folder, content: bytes) -> bool:
         return bool(content) and not _ESCAPES.search(_listing(scratch, content))
     except GitError:
         return False
-
-
-def _write(folder: Folder, content: bytes, mtime_ns: int) -> list[int]:
-    with folder.lock("index") as lock:
-        return lock.commit(content, mtime_ns)
 
 
 def _merge(scratch: Folder, ours: bytes, theirs: bytes | None) -> bytes:

@@ -1,7 +1,8 @@
 """What the sandbox sees of a repository."""
 
+import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,34 +39,16 @@ def for_mirror(mirror: Mirror, workspace: Path, empty: Path) -> tuple[Mount, ...
     elif hooks.is_symlink():
         (mirror.home / "git/hooks").rmdir()
         (mirror.home / "git/hooks").symlink_to(hooks.resolve())
-    return (*mounts, *_outside_git_dir(mirror, workspace))
+    return (*mounts, *_global_hooks(mirror))
 
 
-def _outside_git_dir(mirror: Mirror, workspace: Path) -> list[Mount]:
-    """The user's global hooks, and hooks and config files that are kept in the work tree."""
-    layout, environment = mirror.layout, mirror.sides.environment
+def _global_hooks(mirror: Mirror) -> list[Mount]:
+    top = mirror.layout.dot_git.parent
     named = config.last(config.grouped(mirror.settings), "core.hookspath")
-    hooks = layout.dot_git.parent / config.expanded(named, environment)
-    paths = {hooks if named else layout.common_dir / "hooks"}
-    mounts = []
+    hooks = top / config.expanded(named, mirror.sides.environment)
     own = [s.value for s in mirror.settings if s.key == "core.hookspath" and not s.local]
-    if named in own and hooks.is_dir() and not hooks.is_relative_to(layout.dot_git.parent):
-        mounts.append(Mount.read(hooks))
-    for setting in mirror.settings:
-        if setting.key.startswith(("include.", "includeif.")) and setting.key.endswith(".path"):
-            paths.add(Path(setting.file).parent / config.expanded(setting.value, environment))
-    for path in {path.resolve() for path in paths}:
-        if workspace not in path.parents or ".git" in path.parts or not path.exists():
-            continue
-        if path.is_relative_to(layout.common_dir):
-            continue
-        if path.name == "_":
-            # Husky writes this folder anew at each `npm install`, which must not fail.
-            copy = shutil.copytree(path, mirror.home / "husky", symlinks=True)
-            mounts.append(Mount.write(copy, path))
-        else:
-            mounts.append(Mount.read(path))
-    return mounts
+    shown = named in own and hooks.is_dir() and not hooks.is_relative_to(top)
+    return [Mount.read(hooks)] if shown else []
 
 
 def cover(dot_git: Path, workspace: Path, empty: Path) -> tuple[Mount, ...]:
@@ -77,7 +60,10 @@ def cover(dot_git: Path, workspace: Path, empty: Path) -> tuple[Mount, ...]:
 
 
 def write_user_config(
-    folder: Path, settings: list[config.Setting], environment: Mapping[str, str]
+    folder: Path,
+    settings: list[config.Setting],
+    environment: Mapping[str, str],
+    also_ignored: Sequence[str] = (),
 ) -> None:
     """Who the user is and how they like git to behave, without their credentials."""
     own = [setting for setting in settings if not setting.local]
@@ -86,7 +72,9 @@ def write_user_config(
     ignores = config.last(config.grouped(own), "core.excludesfile", default)
     with suppress(OSError):
         shutil.copyfile(config.expanded(ignores, environment), folder / "ignore")
-        values["core.excludesfile"] = [str(INSIDE / "ignore")]
+    with (folder / "ignore").open("ab") as file:
+        file.write(os.fsencode("".join(f"\n{pattern}" for pattern in also_ignored)))
+    values["core.excludesfile"] = [str(INSIDE / "ignore")]
     (folder / "config").write_bytes(config.render(values))
 
 

@@ -66,7 +66,7 @@ def _finish(
             suppress(OSError, GitError),
             closing(Mirror(locate(Path(dot_git)), home / name, environment)) as mirror,
         ):
-            notes += mirror.sync()
+            notes += mirror.recover()
             found += mirror.gitlinks
             saved &= mirror.saved
     exposed = (path for path in found if path in nested or path.is_relative_to(workspace))

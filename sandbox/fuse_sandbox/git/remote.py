@@ -183,10 +183,8 @@ def plan_remote(guard: GitGuard, command: str, working_dir: Path) -> RemotePlan 
     if (call := invocation.parse(command)) is None:
         return None
     directory = (working_dir / call.directory).resolve()
-    around = [m for m in guard.mirrors if directory.is_relative_to(m.layout.dot_git.parent)]
-    if not around:
+    if (mirror := guard.mirror_at(directory)) is None:
         return None
-    mirror = max(around, key=lambda mirror: len(mirror.layout.dot_git.parts))
     call = replace(call, directory=str(directory))
     return _plan(command, call, mirror.layout, guard.user_environment)
 

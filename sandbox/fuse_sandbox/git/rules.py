@@ -45,8 +45,27 @@ def is_ref_name(name: str) -> bool:
     return name.startswith("refs/") and not _BAD_REF.search(name)
 
 
+def is_object_id(text: str) -> bool:
+    return bool(_OBJECT_ID.fullmatch(text))
+
+
+def ref_refusal(name: str, value: str | None) -> str:
+    """Why the sandbox may not give a ref this value, or delete it. Empty if it may."""
+    target = value[5:] if value and value.startswith("ref: ") else ""
+    if name == "HEAD" and target and not target.startswith("refs/heads/"):
+        return "it must name a branch"
+    for names, reason in _TABLE["private_refs"].items():
+        if re.fullmatch(names, name) or re.fullmatch(names, target):
+            return str(reason)
+    return ""
+
+
+def is_private_file(name: str) -> bool:
+    return name in _TABLE["private_files"]
+
+
 def is_ref_value(value: str) -> bool:
-    return bool(_OBJECT_ID.fullmatch(value)) or (value[:5] == "ref: " and is_ref_name(value[5:]))
+    return is_object_id(value) or (value[:5] == "ref: " and is_ref_name(value[5:]))
 
 
 def is_reflog(name: str) -> bool:

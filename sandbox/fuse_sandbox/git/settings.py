@@ -65,6 +65,10 @@ def _save(sides: Sides, key: str, values: list[str], theirs: config.Values) -> N
     for url in urls({key: values}):
         if url not in known:
             edit("--add", UNCONFIRMED, url)
+            sides.notes.append(
+                f"A command set {key} to {rules.without_credentials(url)}. fuse lists that URL in "
+                f"the repository's {UNCONFIRMED}, and asks before it gets any credentials."
+            )
     edit("--unset-all", "--", key)
     for value in values:
         edit("--add", "--", key, known.get(value, value))

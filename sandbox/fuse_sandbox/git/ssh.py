@@ -18,7 +18,7 @@ _RELAY, _SOCKET = "relay.py", "ssh"
 
 def install_relay(folder: Path, inside: Path) -> str:
     """The command that git runs for ssh. The sandbox sees `folder` as `inside`."""
-    shutil.copyfile(Path(__file__).with_name(_RELAY), folder / _RELAY)
+    shutil.copyfile(Path(__file__).with_name("inside") / _RELAY, folder / _RELAY)
     return shlex.join([PYTHON, "-IS", f"{inside}/{_RELAY}", f"{inside}/{_SOCKET}"])
 
 

@@ -10,12 +10,13 @@ from fuse_sandbox.git.sides import Base, Side, Sides
 _OPERATIONS = ("rebase-merge", "rebase-apply", "sequencer")
 
 
-def sync_state(sides: Sides, base: Base, watch: Watch) -> None:
+def sync_state(sides: Sides, base: Base, watch: Watch, overruled: bool = False) -> None:
+    """`overruled`: the sandbox's checkout does not stand, so nor does its merge or rebase."""
     names = {name for side in (sides.real, sides.inner) for name in _state_names(side, watch)}
     for name in names:
         for side in (sides.real, sides.inner):
             watch.add(side.of(name), name)
-    _sync(sides, base, names)
+    _sync(sides, base, names, overruled)
 
 
 def sync_reflogs(sides: Sides, base: Base, watch: Watch) -> None:
@@ -32,14 +33,14 @@ def sync_reflogs(sides: Sides, base: Base, watch: Watch) -> None:
 def _state_names(side: Side, watch: Watch) -> Iterable[str]:
     for folder in {side.own, side.common}:
         watch.add(folder, ".")
-    for name in ("shallow", *side.own.entries("."), *side.walk("info", watch)):
-        if rules.harmless_state(name, b"") is not None:
+    for name in (*side.own.entries("."), *side.walk("info", watch)):
+        if rules.is_private_file(name) or rules.harmless_state(name, b"") is not None:
             yield name
     for operation in _OPERATIONS:
         yield from (name for name in side.own.walk(operation, watch) if name[-5:] != ".lock")
 
 
-def _sync(sides: Sides, base: Base, names: set[str]) -> None:
+def _sync(sides: Sides, base: Base, names: set[str], overruled: bool = False) -> None:
     # Known names first: the log of `a/b` must go before that of `a` can come.
     for name in [*base, *names - base.keys()]:
         real, inner = sides.real.of(name), sides.inner.of(name)
@@ -48,12 +49,17 @@ def _sync(sides: Sides, base: Base, names: set[str]) -> None:
         if stamps == agreed:
             continue
         theirs, ours = real.read(name), inner.read(name)
-        if stamps[0] == agreed[0]:
+        if stamps[0] == agreed[0] and rules.is_private_file(name):
+            sides.notes.append(
+                f".git/{name} changes what history shows, so the sandbox's change to it holds "
+                "inside the sandbox only."
+            )
+        elif stamps[0] == agreed[0] and not overruled:
             allowed = None if ours is None else rules.harmless_state(name, ours, theirs or b"")
             if allowed != ours:
                 sides.notes.append(
-                    f".git/{name} could make git run a program, so the user's git does not get "
-                    "it as it is. Finish this operation inside the sandbox."
+                    f".git/{name} could make git run a program, so it does not leave the "
+                    "sandbox as it is. Finish this operation inside the sandbox."
                 )
             stamps[0] = _put(real, name, allowed)
         else:

@@ -26,6 +26,10 @@ def _cover(kind: str, path: str, pins: str) -> None:
         _mount(os.path.dirname(path), pins, _BIND | _RECURSIVE)
         _mount("tmpfs", f"{pins}/{os.path.basename(path)}", _SEALED, b"tmpfs")
         _mount("tmpfs", pins, _SEALED, b"tmpfs")
+    elif kind == "link":
+        # Only a descriptor names a symlink itself. Mounted on itself, it cannot be replaced.
+        link = str(os.open(path, os.O_PATH | os.O_NOFOLLOW))
+        _mount(link, link, _BIND)
     else:
         _mount("/dev/null" if kind == "blank" else path, path, _BIND)
         kept = os.statvfs(path).f_flag & os.ST_NOEXEC
@@ -35,10 +39,12 @@ def _cover(kind: str, path: str, pins: str) -> None:
 def main(argv: list[str]) -> None:
     pid, pins, *pairs = argv
     namespace = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+    descriptors = os.open("/proc/self/fd", os.O_RDONLY)
     # The user who made the sandbox has every capability in the namespace that owns its mounts.
     for descriptor in (fcntl.ioctl(namespace, _GET_OWNER), namespace):
         if _libc.setns(descriptor, 0):
             raise OSError(ctypes.get_errno(), "setns")
+    os.fchdir(descriptors)
     for kind, path in zip(pairs[::2], pairs[1::2], strict=True):
         try:
             _cover(kind, path, pins)

@@ -1,8 +1,14 @@
 """The user, other loops and crashes."""
 
 import copy
+import subprocess
+import sys
 
+import pytest
+
+from fuse_sandbox.git import guard
 from fuse_sandbox.git.guard import GitGuard
+from tests.support.harness import wait_for
 
 
 def crash(repo):
@@ -50,6 +56,97 @@ def test_a_lock_of_the_users_git_delays_the_sync(repo):
     lock.unlink()
     repo.sync()
     assert repo.user("git log -1 --format=%s") == "two"
+
+
+FEATURE = "echo 1 >feature; git add feature; git commit -qm feature"
+
+
+def test_a_commit_of_the_users_that_waits_in_its_editor_keeps_branch_and_index(repo):
+    repo.script(repo.home / "editor", 'touch ~/open; read -r _ <~/close; echo notes >"$1"')
+    repo.user("mkfifo ~/close; echo 2 >a")
+    env = repo.env | {"GIT_EDITOR": str(repo.home / "editor")}
+    with subprocess.Popen(["git", "commit", "-q", "a"], cwd=repo.top, env=env) as commit:
+        wait_for((repo.home / "open").exists)
+        repo.agent(FEATURE)
+        assert repo.user("git log --format=%s; echo >~/close") == "one"
+    assert commit.returncode == 0
+    repo.sync()
+    assert repo.user("git show --format=%s --name-status; git status -s").split() == [
+        *("notes", "M", "a", "??", "feature")
+    ]
+    assert repo.user("git branch --list 'fuse-conflict-*' --format='%(subject)'") == "feature"
+
+
+@pytest.mark.parametrize("lock", ["index", "refs/heads/main"])
+def test_a_commit_that_cannot_cross_by_the_end_is_visible_and_crosses_later(
+    repo, lock, monkeypatch
+):
+    monkeypatch.setattr(guard, "CLOSING_SECONDS", 0)
+    repo.open()
+    repo.user(f"touch .git/{lock}.lock")
+    repo.agent(FEATURE)
+    repo.close()
+    assert repo.user("git log --format=%s; git ls-files").split() == ["one", "a", "src/b"]
+    assert repo.user("git branch --list 'fuse-*' --format='%(refname:short)'") in repo.notes[-1]
+    repo.user(f"rm .git/{lock}.lock")
+    repo.sync()
+    assert repo.user("git log -1 --format=%s; git status -s") == "feature"
+    assert "earlier task" in repo.notes[-1]
+
+
+def test_half_a_commit_of_the_users_does_not_enter_the_sandbox(repo):
+    repo.open()
+    repo.user("echo 2 >a; cp .git/index old; git commit -qam two; mv .git/index .git/index.lock")
+    repo.user("mv old .git/index")
+    assert repo.agent("git log --format=%s") == "one"
+    repo.user("mv .git/index.lock .git/index")
+    assert repo.agent("git log -1 --format=%s; git status -s") == "two"
+
+
+def test_a_commit_that_was_killed_in_the_sandbox_crosses_whole(repo):
+    repo.script(".git/hooks/reference-transaction", '[ "$1" != committed ] || kill -9 $PPID')
+    repo.unsynced("echo 2 >a; git commit -qam two; exit", code=137)
+    repo.sync(quiet=False)
+    assert repo.user("git log --format=%s") == "one"
+    repo.sync()
+    assert repo.user("git log -1 --format=%s; git status -s") == "two"
+
+
+DIES = """
+import os, sys
+from pathlib import Path
+from fuse_sandbox.git import folder
+from fuse_sandbox.git.guard import GitGuard
+guard = GitGuard(Path.cwd(), Path("../state"), os.environ)
+print(guard.home, flush=True)
+input()
+step, name = sys.argv[1:]
+original = getattr(folder.Lock, step)
+def dying(lock, *arguments):
+    if lock._name == name and "/.git" in os.readlink(f"/proc/self/fd/{lock._parent}"):
+        os.kill(os.getpid(), 9)
+    return original(lock, *arguments)
+setattr(folder.Lock, step, dying)
+guard.sync()
+"""
+
+
+@pytest.mark.parametrize(
+    ("step", "name", "log"),
+    [("fill", "index", "one"), ("rename", "index", "feature"), ("rename", "main", "feature")],
+)
+def test_a_kill_at_any_step_moves_branch_and_index_together(repo, step, name, log):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    argv = [sys.executable, "-c", DIES, step, name]
+    with subprocess.Popen(argv, cwd=repo.top, env=repo.env, **pipes) as daemon:
+        mirror = f"{daemon.stdout.readline().strip()}/1/git"
+        objects = f"GIT_ALTERNATE_OBJECT_DIRECTORIES={repo.top}/.git/objects"
+        repo.user(f"export GIT_DIR={mirror} {objects}; {FEATURE}")
+        daemon.communicate("\n")
+    assert daemon.returncode == -9
+    wait_for(lambda: not list((repo.top / ".git").rglob("*.lock")))
+    assert repo.user("git log -1 --format=%s; git diff --cached --name-only") == log
+    assert repo.agent("git log -1 --format=%s; git status -s") == "feature"
 
 
 def test_two_loops_share_a_repository(repo):

@@ -41,7 +41,8 @@ def test_remotes_and_upstreams_are_saved(repo):
     assert repo.user("git rev-parse --abbrev-ref @{u}") == "origin/main"
     repo.agent("git remote remove origin")
     assert repo.user("git remote; git branch -r") == ""
-    assert repo.notes == []
+    [note] = repo.notes
+    assert "git@example.com:a/b.git" in note
 
 
 def test_stashes_pass_both_ways(repo):
