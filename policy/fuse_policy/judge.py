@@ -23,12 +23,15 @@ from fuse_policy.types import (
 from fuse_policy.verdicts import InspectedSegment, decide, judge_segment
 
 _NO_OBJECTION = Finding(Level.READ, "", "")
+_NO_INPUT = Finding(Level.READ, "job", "It only looks at a job, or stops it.", layer=Layer.SAFELIST)
 
 
 def judge(call: Call, settings: Settings, place: Place, grants: Collection[str] = ()) -> Decision:
     """`grants` holds the `Segment.grant` of each segment that was allowed for the session."""
     if call.tool == "bash":
         return _bash(call, settings, place, grants)
+    if call.tool == "job":
+        return _job(call, settings, place, grants)
     if call.tool == "web_fetch":
         from fuse_policy.fetch.floor import judge_fetch
 
@@ -51,9 +54,37 @@ def _bash(call: Call, settings: Settings, place: Place, grants: Collection[str])
         from fuse_policy.bash.segments import inspect_command  # Slow to import.
 
         place = replace(place, sandboxed=False) if unsandboxed else place
-        found = inspect_command(command, directory, settings, place)
+        if call.args.get("background") or call.args.get("tty"):
+            from fuse_policy.job_input import inspect_start
+
+            found = inspect_start(command, directory, settings, place)
+        else:
+            found = inspect_command(command, directory, settings, place)
     decision = decide([judge_segment(subject, settings, grants) for subject in found])
-    if not unsandboxed or decision.verdict is Verdict.DENY:
+    return _outside_sandbox(decision) if unsandboxed else decision
+
+
+def _job(call: Call, settings: Settings, place: Place, grants: Collection[str]) -> Decision:
+    typed, earlier, command = (call.args.get(key) or "" for key in ("input", "earlier", "command"))
+    directory = call.args.get("working_dir") or "."
+    unsandboxed = bool(typed and call.args.get("unsandboxed"))
+    if not all(map(tools.is_path, (typed, earlier, command, directory))) or (typed and not command):
+        return Decision(Verdict.DENY, Layer.PARSE, "Its input is not valid text, or has no job.")
+    if not typed or (settings.mode is Mode.OFF and not restricts_tool(settings.disabled, "bash")):
+        found = [InspectedSegment("job", "job", [_NO_INPUT], None, [command])]
+    else:
+        from fuse_policy import job_input  # Slow to import.
+
+        if reason := job_input.refusal(command, earlier, typed):
+            return Decision(Verdict.DENY, Layer.PARSE, reason, "unreadable-input")
+        place = replace(place, sandboxed=False) if unsandboxed else place
+        found = job_input.inspect_input(command, directory, earlier, typed, settings, place)
+    decision = decide([judge_segment(subject, settings, grants) for subject in found])
+    return _outside_sandbox(decision) if unsandboxed else decision
+
+
+def _outside_sandbox(decision: Decision) -> Decision:
+    if decision.verdict is Verdict.DENY:
         return decision
     reason = "It would run outside the sandbox, which only a person can approve."
     segments = tuple(

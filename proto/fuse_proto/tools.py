@@ -16,6 +16,7 @@ class Traits:
         concurrent: bool = False,
         essential: bool = False,
         contained: bool = False,
+        repeats: bool = False,
     ) -> None:
         # The arguments that say what a call is about. They are shown beside the tool's name.
         self.subject = subject
@@ -31,6 +32,8 @@ class Traits:
         self.essential = essential
         # `loop_server.unattended: contained` may answer its asks.
         self.contained = contained
+        # The same call again and again is ordinary use, such as stepping through a program.
+        self.repeats = repeats
 
     @property
     def changes_workspace(self) -> bool:
@@ -39,6 +42,7 @@ class Traits:
 
 TOOLS = {
     "bash": Traits("command", runs=True, essential=True, contained=True),
+    "job": Traits("id", "input", runs=True, contained=True, repeats=True),
     "read_file": Traits(
         "path", path="path", reads="file", concurrent=True, essential=True, contained=True
     ),
