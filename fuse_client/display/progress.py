@@ -3,9 +3,11 @@
 import json
 import os
 import sys
+from itertools import takewhile
 
 from fuse_client.daemon.wire import Json, is_ask
 from fuse_client.display.calls import decision_text, diff_lines, retry_text, summary, text_lines
+from fuse_client.display.output import OutputLines
 from fuse_client.display.style import Paint, clip, clip_start
 from fuse_proto.text import one_line, printable
 
@@ -25,6 +27,10 @@ def print_id(loop_id: str, *, as_json: bool) -> None:
     print(json.dumps({"loop_id": loop_id}) if as_json else one_line(loop_id))
 
 
+def _call_key(event: Json) -> tuple[str, str]:
+    return event.get("node_id", ""), event["payload"].get("id", "")
+
+
 class ProgressPrinter:
     def __init__(
         self, loop_id: str, *, as_json: bool = False, verbose: bool = False, inputs: bool = False
@@ -38,6 +44,8 @@ class ProgressPrinter:
         self._labels: dict[str, str] = {}
         self._last_error = ""
         self._glimpse = ""  # the one line that is drawn over as the model writes
+        # By node and call id: each running command's output, and the lines printed of it.
+        self._outputs: dict[tuple[str, str], tuple[OutputLines, set[str]]] = {}
 
     def show(self, event: Json) -> None:
         if self._as_json:
@@ -53,6 +61,8 @@ class ProgressPrinter:
             label = self._labels.get(event.get("node_id", ""))
             prefix = self._paint(f"[{label}] ", "magenta") if label else ""
             self._say("\n".join(prefix + line for line in lines))
+        if event["kind"] == "tool.output" and (running := self._outputs.get(_call_key(event))):
+            self._draw_open_line(running[0].open_line)
 
     def finish(self, event: Json) -> int:
         """Prints the answer of a `loop.finished` or `loop.parked`, and gives the exit code."""
@@ -89,8 +99,16 @@ class ProgressPrinter:
                 name, what = one_line(payload["name"]), summary(payload["name"], payload["args"])
                 what = what if self._verbose else clip(what, self._width() - len(name) - 3)
                 return [f"{paint('•', 'cyan')} {paint(name, 'bold')} {what}"]
-            case "tool.result" if payload.get("outcome") != "cancelled":
-                return [f"  {line}" for line in self._result(payload)]
+            case "tool.output" if not payload.get("whole"):
+                output, shown = self._outputs.setdefault(_call_key(event), (OutputLines(), set()))
+                shown.update(lines := output.add(payload["text"]))
+                return [paint(f"  │ {line}".rstrip(), "dim") for line in lines]
+            case "tool.result":
+                output, shown = self._outputs.pop(_call_key(event), (OutputLines(), set()))
+                self.clear()
+                shown.update(last := [output.open_line] if output.open_line else [])
+                rest = [paint(f"│ {line}", "dim") for line in last] + self._result(payload, shown)
+                return [f"  {line}" for line in rest]
             case "permission.decision" if self._verbose and not is_ask(event):
                 return [paint(f"  {decision_text(payload)}", "dim")]
             case "spawn.start":
@@ -105,12 +123,16 @@ class ProgressPrinter:
                 return [paint("Summarized the earlier turns to make room.", "dim")]
         return []
 
-    def _result(self, result: Json) -> list[str]:
+    def _result(self, result: Json, shown: set[str]) -> list[str]:
         if self._verbose and result.get("diff"):
             return diff_lines(result["diff"], self._paint)
         if not result["result"] or not (self._verbose or result["is_error"]):
             return []
         lines = text_lines(result["result"])
+        if result.get("outcome") == "cancelled":
+            lines.pop()  # a note for the model
+        if not (self._verbose and "[…]" in shown):
+            lines = list(takewhile(lambda line: line not in shown, reversed(lines)))[::-1]
         if not self._verbose:
             lines = [clip(line, 600) for line in lines if line.strip()][-_ERROR_LINES:]
         return [self._paint(line, "red" if result["is_error"] else "dim") for line in lines]
@@ -121,6 +143,12 @@ class ProgressPrinter:
         shown = one_line(" ".join(self._glimpse.split()))
         tail = self._paint(clip_start(shown, self._width() - 1), "dim")
         print(f"\r{tail}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def _draw_open_line(self, line: str) -> None:
+        if line and self._paint.terminal:
+            self._glimpse = " "
+            row = self._paint(f"  │ {clip_start(line, self._width() - 5)}", "dim")
+            print(f"\r{row}\x1b[K", end="", file=sys.stderr, flush=True)
 
     def _width(self) -> int:
         columns = os.get_terminal_size(2).columns if self._paint.terminal else 0

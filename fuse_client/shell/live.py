@@ -33,11 +33,16 @@ def _work_rows(state: LoopView, width: int, paint: Paint) -> list[str]:
         for (node, _), call in state.running_calls.items()
         if node == "root" and call["name"] != "spawn_agent"
     ]
+    # Commands of one agent run one at a time.
+    printed = [
+        line for key, each in state.outputs.items() if key[0] == "root" for line in each.last_lines
+    ]
+    output = [paint(clip(f"  │ {line}".rstrip(), width - 1), "dim") for line in printed]
     tree = tree_rows(state.agents, width, paint, state)
     if len(tree) > _MAX_TREE_ROWS:  # make room for those at work
         running = {node: agent for node, agent in state.agents.items() if agent.status == "running"}
         tree = tree_rows(running, width, paint, state)
-    rows = _at_most(calls, _MAX_CALL_ROWS, paint) + _at_most(tree, _MAX_TREE_ROWS, paint)
+    rows = _at_most(calls, _MAX_CALL_ROWS, paint) + output + _at_most(tree, _MAX_TREE_ROWS, paint)
     seconds = time.monotonic() - state.working_since
     doing = "Waiting for you" if state.asks else "Working"
     if state.agents:
@@ -49,6 +54,8 @@ def _work_rows(state: LoopView, width: int, paint: Paint) -> list[str]:
 
 def tree_rows(agents: dict[str, Subagent], width: int, paint: Paint, state: LoopView) -> list[str]:
     doing = {node: _call_text(call) for (node, _), call in state.running_calls.items()}
+    for (node, _), output in state.outputs.items():
+        doing[node] = " │ ".join([clip(doing.get(node, ""), 30), *output.last_lines[-1:]])
     doing |= {event["node_id"]: "waiting for you" for event in state.asks.values()}
 
     def branch(nodes: list[str], stem: str) -> list[str]:

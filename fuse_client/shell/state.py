@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from fuse_client.daemon.wire import AT_WORK, STARTS, Json, is_ask, settled_ask
+from fuse_client.display.output import OutputLines
 
 _AGENT_ENDS = {"": "done", "cancelled": "interrupted"}
 CallKey = tuple[str, str]  # node and call id: two agents' models may pick the same id
@@ -26,6 +27,7 @@ class LoopView:
     last_seq: int = 0
     working_since: float | None = None
     running_calls: dict[CallKey, Json] = field(default_factory=dict)
+    outputs: dict[CallKey, OutputLines] = field(default_factory=dict)
     agents: dict[str, Subagent] = field(default_factory=dict)
     earlier_agents: dict[str, Subagent] = field(default_factory=dict)
     asks: dict[str, Json] = field(default_factory=dict)
@@ -70,7 +72,10 @@ class LoopView:
                 self.running_calls[node, payload["id"]] = payload
                 if node in self.agents:
                     self.agents[node].calls += 1
+            case "tool.output" if not payload.get("whole"):
+                self.outputs.setdefault((node, payload["id"]), OutputLines()).add(payload["text"])
             case "tool.result":
+                self.outputs.pop((node, payload["id"]), None)
                 self.running_calls.pop((node, payload["id"]), None)
             case "spawn.start":
                 self.agents[payload["child_node_id"]] = Subagent(
@@ -107,6 +112,7 @@ class LoopView:
     def stop_work(self) -> None:
         self.working_since = None
         self.running_calls.clear()
+        self.outputs.clear()
         self.earlier_agents |= self.agents
         self.agents.clear()
         self.asks.clear()

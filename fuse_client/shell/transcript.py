@@ -129,8 +129,8 @@ class Transcript:
         lines = text_lines(result["result"]) if result["result"].strip() else []
         whole = self.verbose or call.get("by") == "user"
         if result.get("outcome") == "cancelled":
-            head, rows = head + paint(" · interrupted", "dim"), []
-        elif result.get("diff") and not failed:
+            head, lines = head + paint(" · interrupted", "dim"), lines[:-1]  # a note for the model
+        if result.get("diff") and not failed:
             rows = [f"  {line}" for line in diff_lines(result["diff"], paint)]
             rows = rows if whole else self._fold(rows, _FOLDED_DIFF_ROWS)
         elif whole:

@@ -110,6 +110,16 @@ class ToolCalled(Payload, frozen=True):
     command: str = ""
 
 
+class ToolOutput(Payload, frozen=True):
+    """What a running command has printed. The model gets it only if the call is cut short."""
+
+    kind = "tool.output"
+    id: str
+    text: str
+    # After an interrupt: the output from its start, in place of the earlier events' text.
+    whole: bool = False
+
+
 class ToolReturned(Payload, frozen=True):
     kind = "tool.result"
     id: str

@@ -2,8 +2,9 @@
 
 import itertools
 import marshal
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -23,12 +24,13 @@ from fuse_sandbox.process import (
     run_process,
     system_program,
 )
+from fuse_sandbox.running import Ran, RunningCall
 from fuse_sandbox.spec import MAX_PROCESSES, SandboxError, Spec
 from fuse_sandbox.worker import frames
-from fuse_sandbox.worker.output import HEAD_BYTES, MAX_LOG_BYTES, TAIL_BYTES
+from fuse_sandbox.worker.spawn import NO_INPUT
 
 _MODULES = (
-    *("frames", "door", "output", "processes"),
+    *("frames", "door", "output", "processes", "spawn"),
     *("files", "diff", "lookalikes", "nearest", "save", "edit"),
     *("globs", "ignored", "walk", "search"),
     "serve",
@@ -39,6 +41,7 @@ _MAX_CALLS = 64
 _BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 T = TypeVar("T")
+Follow = Callable[[RunningCall], Awaitable[None]]
 
 
 class OperationFailed(SandboxError):
@@ -53,25 +56,9 @@ class SandboxEnded(SandboxError):
         super().__init__("The sandbox ended during this call, with its background jobs. Try again.")
 
 
-class Ran(Struct, frozen=True):
-    output: str
-    code: int
-    timed_out: bool = False
-    # The file in which a background job's output goes on.
-    job_log: str = ""
-    # What the caller has to add about the sandbox.
-    notes: tuple[str, ...] = ()
-
-
 class Job(Struct, frozen=True):
     pid: int
     command: str
-
-
-class _Call:
-    def __init__(self) -> None:
-        self.done = anyio.Event()
-        self.fields: list[bytes] = []
 
 
 class Sandbox:
@@ -89,7 +76,7 @@ class Sandbox:
         self._variables = spec.variables()
         self._process: Process | None = None
         self._numbers = itertools.count(1)
-        self._calls: dict[int, _Call] = {}
+        self._calls: dict[int, RunningCall] = {}
         self._slots = anyio.Semaphore(_MAX_CALLS, fast_acquire=True)
         self._sending = anyio.Lock(fast_acquire=True)
         self._reading = anyio.CancelScope()
@@ -138,12 +125,16 @@ class Sandbox:
         command: str,
         directory: str | None = None,
         timeout: float | Clock = 120,
+        follow: Follow | None = None,
+        stdin: str = NO_INPUT,
     ) -> Ran:
+        """`follow` gets the command as it starts, to read its output and write its input."""
         if moves := [f"{to}<&{given}-" for to, given in enumerate(self.spec.stdio)]:
             command = f"exec {' '.join(moves)}; {command}"
         clock = timeout if isinstance(timeout, Clock) else Clock(timeout)
-        fields = await self._call("run", (command, directory or ".", self._variables), clock)
-        return self._parse(lambda: _ran(fields, clock.expired))
+        arguments = (command, directory or ".", self._variables, stdin)
+        call = await self._call("run", arguments, clock, follow)
+        return self._parse(lambda: call.result(clock.expired))
 
     async def operate(self, operation: str, *arguments: object, timeout: float = 60) -> bytes:
         """Runs one of the worker's file operations. May raise TimeoutError."""
@@ -153,7 +144,7 @@ class Sandbox:
         """Like `operate`, with every field of the reply."""
         clock = Clock(timeout)
         try:
-            return await self._call(operation, (self._variables, *arguments), clock)
+            return (await self._call(operation, (self._variables, *arguments), clock)).fields[1:]
         except OperationFailed:
             if clock.expired:
                 raise TimeoutError from None
@@ -164,17 +155,23 @@ class Sandbox:
         pairs = [line.partition(" ") for line in lines.split("\n")[:200] if line]
         return self._parse(lambda: [Job(int(pid), command[:200]) for pid, _, command in pairs])
 
-    async def _call(self, operation: str, arguments: object, clock: Clock) -> list[bytes]:
+    async def _call(
+        self, operation: str, arguments: object, clock: Clock, follow: Follow | None = None
+    ) -> RunningCall:
         async with self._slots:
             number = next(self._numbers)
-            call = self._calls[number] = _Call()
+            call = self._calls[number] = RunningCall(partial(self._send, number))
             try:
                 await self._send(number, operation, arguments)
                 with clock.running():
+                    if follow:
+                        await follow(call)
                     await call.done.wait()
+                # The time may run out while `follow` takes the last output.
+                clock.expired &= not call.done.is_set()
             finally:
                 if not call.done.is_set():
-                    await self._stop(number, call, operation)
+                    await self._stop(call, operation)
                 del self._calls[number]
         if not call.fields:
             raise SandboxEnded
@@ -183,14 +180,14 @@ class Sandbox:
             raise self._parse(
                 lambda: OperationFailed(int(fields[0]), fields[1][:8000].decode(errors="replace"))
             )
-        return fields
+        return call
 
-    async def _stop(self, number: int, call: _Call, operation: str) -> None:
+    async def _stop(self, call: RunningCall, operation: str) -> None:
         with anyio.move_on_after(_GRACE_SECONDS, shield=True):
             # A change is brief, and killing it at once could leave its temporary file behind.
             with anyio.move_on_after(2 if operation in ("write", "edit", "patch") else 0):
                 await call.done.wait()
-            await self._send(number, "kill", ())
+            await call.kill()
             await call.done.wait()
         if not call.done.is_set():
             self._abandon()
@@ -207,10 +204,9 @@ class Sandbox:
 
     async def _relay(self, process: Process, replies: BufferedByteReceiveStream) -> None:
         try:
-            with self._reading:
+            with self._reading, suppress(ValueError):
                 while (reply := await _receive(replies)) and (call := self._calls.get(reply[0])):
-                    call.fields = reply[1]
-                    call.done.set()
+                    call.receive(reply[1])
         finally:
             self._abandon()
             # The worker ends its offspring itself, which matters where no namespace does.
@@ -223,7 +219,7 @@ class Sandbox:
         self.alive = False
         self._reading.cancel()
         for call in self._calls.values():
-            call.done.set()
+            call.end()
 
     def _parse(self, parse: Callable[[], T]) -> T:
         try:
@@ -246,19 +242,3 @@ async def _receive(replies: BufferedByteReceiveStream) -> tuple[int, list[bytes]
         if size <= frames.MAX_FRAME:
             return frames.decode(await replies.receive_exactly(size))
     return None
-
-
-def _ran(fields: list[bytes], timed_out: bool) -> Ran:
-    facts, head, tail, path = fields
-    code, total, held = map(int, facts.split())
-    head, tail, log = head[:HEAD_BYTES], tail[-TAIL_BYTES:], path[:4096].decode(errors="replace")
-    if (omitted := total - len(head) - len(tail)) > 0:
-        part = (
-            "All output is"
-            if total <= MAX_LOG_BYTES
-            else f"The first {MAX_LOG_BYTES >> 20} MiB are"
-        )
-        where = f" {part} in {log}" if log else ""
-        head += f"\n[{omitted} bytes left out.{where}]\n".encode()
-    output = (head + tail).decode(errors="replace").replace("\0", "\ufffd")
-    return Ran(output, code, timed_out, log if held and not timed_out else "")

@@ -19,6 +19,7 @@ from fuse_daemon.core.payloads import (
     SpawnDone,
     SpawnStart,
     ToolCalled,
+    ToolOutput,
     ToolReturned,
     TurnEnd,
     TurnStart,
@@ -28,6 +29,7 @@ from fuse_daemon.engine.tool import ToolResult
 
 _MAY_HAVE_RUN = "This call was interrupted, may have run in whole or in part: check before a retry."
 _NOT_RUN = "This call was interrupted before it ran."
+_MAX_PRINTED = 32_000
 
 
 class _OpenCall(Struct):
@@ -35,6 +37,7 @@ class _OpenCall(Struct):
     origin: Event
     call: ToolCalled
     allowed: bool = False
+    printed: str = ""
 
 
 class LoopState(Struct):
@@ -92,6 +95,10 @@ class LoopState(Struct):
                     self.context_tokens = data.tokens_after
             case ToolCalled():
                 self._calls[node, data.id] = _OpenCall(event, data)
+            case ToolOutput() if call := self._calls.get((node, data.id)):
+                call.printed = (
+                    data.text if data.whole else (call.printed + data.text)[-_MAX_PRINTED:]
+                )
             case ToolReturned():
                 self._calls.pop((node, data.id), None)
             case ApprovalRequest() | QuestionAsked():
@@ -121,8 +128,10 @@ class LoopState(Struct):
         asks = (ask for ask_id, ask in self.asks.items() if ask_id not in still_waiting)
         ends: list[tuple[Event, Payload]] = [(ask, _withdrawal(ask.data)) for ask in asks]
         for each in self._calls.values():
-            result = ToolResult(_MAY_HAVE_RUN if each.allowed else _NOT_RUN, "cancelled")
-            ends.append((each.origin, result.answering(each.call)))
+            text = _MAY_HAVE_RUN if each.allowed else _NOT_RUN
+            if printed := each.printed.removesuffix("\n"):
+                text = f"{printed}\n[{text}]"
+            ends.append((each.origin, ToolResult(text, "cancelled").answering(each.call)))
         ends += [(start, TurnEnd(start.turn)) for start in self._turns.values()]
         for child, (start, label) in self.agents.items():
             ends.append((start, SpawnDone(child, label, result="", err="cancelled")))

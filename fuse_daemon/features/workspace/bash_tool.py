@@ -1,12 +1,16 @@
 """The `bash` tool."""
 
+import anyio
 from pydantic import BaseModel, Field, field_validator
 
 from fuse_daemon.core.events import Json
+from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import BuiltinTool, CallContext, Objection, Outcome, ToolResult
 from fuse_daemon.features.workspace.commands import CommandRunner
 from fuse_daemon.features.workspace.file_tools import PathText, Text, with_notes
 from fuse_daemon.features.workspace.files import WorkspaceFiles
+from fuse_daemon.features.workspace.live_output import LiveOutput
+from fuse_daemon.features.workspace.output_text import redacted_output
 
 MAX_SECONDS = 3600
 # The kernel takes 128 KiB in one argument.
@@ -37,9 +41,10 @@ class Bash(BuiltinTool[BashArguments]):
     )
     arguments = BashArguments
 
-    def __init__(self, shell: CommandRunner, files: WorkspaceFiles, default_seconds: int) -> None:
+    def __init__(self, context: LoopContext, shell: CommandRunner, files: WorkspaceFiles) -> None:
         super().__init__()
-        self._shell, self._files, self._default_seconds = shell, files, default_seconds
+        self._context, self._shell, self._files = context, shell, files
+        self._default_seconds = context.config.agents.tool_timeout_seconds
 
     def check(self, args: Json) -> Json:
         args = super().check(args)
@@ -53,9 +58,19 @@ class Bash(BuiltinTool[BashArguments]):
 
     async def execute(self, args: BashArguments, call: CallContext) -> ToolResult:
         seconds = min(args.timeout_seconds, MAX_SECONDS) or self._default_seconds
-        ran = await self._shell.run(
-            args.command, args.working_dir or ".", seconds, call, unsandboxed=args.unsandboxed
-        )
+        live = LiveOutput(self._context, call)
+        try:
+            ran = await self._shell.run(
+                args.command,
+                args.working_dir or ".",
+                seconds,
+                call,
+                unsandboxed=args.unsandboxed,
+                execute=live.run,
+            )
+        except anyio.get_cancelled_exc_class():
+            await live.keep()
+            raise
         outcome: Outcome = "error" if ran.code else "success"
         notes = [f"Exit code {ran.code}."] if ran.code else []
         if ran.timed_out:
@@ -66,5 +81,6 @@ class Bash(BuiltinTool[BashArguments]):
             ]
         if ran.job_log:
             notes.append(f"A background job goes on. Its output is in {ran.job_log}")
-        text = with_notes(ran.output, [*notes, *ran.notes]) or "[No output.]"
+        output = redacted_output(ran, self._context.secrets)
+        text = with_notes(output, [*notes, *ran.notes]) or "[No output.]"
         return ToolResult(text, outcome, {"exit_code": ran.code})

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,13 +17,16 @@ from fuse_daemon.features.workspace.egress import Egress
 from fuse_daemon.features.workspace.supervisor import SandboxSupervisor
 from fuse_sandbox.clock import Clock
 from fuse_sandbox.git import invocation
-from fuse_sandbox.live import OperationFailed, Ran, Sandbox
+from fuse_sandbox.live import OperationFailed, Sandbox
+from fuse_sandbox.running import Ran
 
 if TYPE_CHECKING:
     from fuse_daemon.features.workspace.protection import Protection
     from fuse_sandbox.git.remote import RemotePlan
 
 _NO_CALL = CallContext("")
+# The step that runs the command in its directory, once the sandbox is ready.
+Execute = Callable[[Sandbox, str, str, Clock], Awaitable[Ran]]
 
 
 class CommandRunner:
@@ -50,6 +54,7 @@ class CommandRunner:
         call: CallContext = _NO_CALL,
         *,
         unsandboxed: bool = False,
+        execute: Execute = Sandbox.run,
     ) -> Ran:
         supervisor = self._supervisor
         if unsandboxed and supervisor is not self._host:
@@ -62,10 +67,10 @@ class CommandRunner:
         async with supervisor.use() as sandbox:
             if protection := supervisor.protection:
                 ran, found = await self._confined(
-                    sandbox, protection, command, directory, timeout, call
+                    sandbox, protection, command, directory, timeout, call, execute
                 )
             else:
-                ran, found = await _run(sandbox, command, directory, Clock(timeout)), []
+                ran, found = await _run(execute, sandbox, command, directory, Clock(timeout)), []
         for block in {block.reason: block for block in found}.values():
             await self._context.emit(block.event(call))
         notes = [*(block.text for block in found), *supervisor.take_notes()]
@@ -92,6 +97,7 @@ class CommandRunner:
         directory: str,
         timeout: float,
         call: CallContext,
+        execute: Execute,
     ) -> tuple[Ran, list[blocks.BlockedAccess]]:
         earlier = ""
         if plan := await self._plan_transfer(protection, command, directory):
@@ -104,13 +110,14 @@ class CommandRunner:
             earlier, command = result.output, result.follow_up
         clock = Clock(timeout)
         with self._egress.during(call, clock):
-            ran = await _run(sandbox, command, directory, clock)
+            ran = await _run(execute, sandbox, command, directory, clock)
         found = [blocks.BlockedAccess("network", text) for text in self._egress.take_blocks()]
         found += blocks.explain(command, ran.output, protection)
         for path in protection.private_writes.take():
             if not any(str(path) in block.text for block in found):
                 found.append(replace(blocks.unshared(path), reason="write"))
-        return replace(ran, output=earlier + ran.output), found
+        cut = ran.cut and (ran.cut[0] + len(earlier), ran.cut[1] + len(earlier))
+        return replace(ran, output=earlier + ran.output, cut=cut), found
 
     def _is_transfer(self, command: str) -> bool:
         """Whether it is a push, fetch or pull that may use the user's credentials."""
@@ -127,9 +134,11 @@ class CommandRunner:
         return await run_sync(plan_remote, protection.git, command, where)
 
 
-async def _run(sandbox: Sandbox, command: str, directory: str, clock: Clock) -> Ran:
+async def _run(
+    execute: Execute, sandbox: Sandbox, command: str, directory: str, clock: Clock
+) -> Ran:
     try:
-        return await sandbox.run(command, directory, clock)
+        return await execute(sandbox, command, directory, clock)
     except OperationFailed as error:
         if error.number in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG):
             raise BadRequest(

@@ -46,7 +46,7 @@ class Workspace(LoopExtension):
         self._warming = anyio.CancelScope()
         self.shell = CommandRunner(context, self._supervisor, self._host, egress)
         self._tools = (
-            Bash(self.shell, files, context.config.agents.tool_timeout_seconds),
+            Bash(context, self.shell, files),
             *(tool(files) for tool in (ReadFile, WriteFile, EditFile, ListDirectory, Grep)),
         )
 

@@ -2,6 +2,10 @@
 
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 HEAD_BYTES = 10_000
 TAIL_BYTES = 20_000
 MAX_LOG_BYTES = 16 << 20
@@ -24,23 +28,53 @@ class Logs:
         return path, descriptor
 
 
-class Output:
-    def __init__(self, logs: Logs) -> None:
+class Excerpt:
+    """The start and the end of a stream."""
+
+    def __init__(self) -> None:
         self.head = self.tail = b""
         self.total = 0
-        self.path = ""
-        self._logs = logs
-        self._log: int | None = None
-        self._spilled = False
 
     def add(self, chunk: bytes) -> None:
-        if self.total + len(chunk) > HEAD_BYTES + TAIL_BYTES:
-            self.spill()
-        self._record(chunk[: max(0, MAX_LOG_BYTES - self.total)])
         room = HEAD_BYTES - len(self.head)
         self.head += chunk[:room]
         self.tail = (self.tail + chunk[room:][-TAIL_BYTES:])[-TAIL_BYTES:]
         self.total += len(chunk)
+
+
+class Output:
+    """It never makes a command wait for its reader, who gets an excerpt after falling behind."""
+
+    def __init__(self, logs: Logs, send: "Callable[[list[bytes]], None]") -> None:
+        self.whole = Excerpt()
+        self.path = ""
+        # Whether someone reads it while the command runs.
+        self.followed = False
+        self._logs, self._send = logs, send
+        self._unread = Excerpt()
+        self._wanted = False
+        self._log: int | None = None
+        self._spilled = False
+
+    def add(self, chunk: bytes) -> None:
+        if self.whole.total + len(chunk) > HEAD_BYTES + TAIL_BYTES:
+            self.spill()
+        self._record(chunk[: max(0, MAX_LOG_BYTES - self.whole.total)])
+        self.whole.add(chunk)
+        self._unread.add(chunk)
+        if self._wanted:
+            self._send_unread()
+
+    def request(self) -> None:
+        """Sends what is unread, as soon as there is any."""
+        self.followed = self._wanted = True
+        self._send_unread()
+
+    def finish(self) -> None:
+        """Sends the rest. What a process that outlives the command prints goes to the file only."""
+        if self.followed:
+            self._send_unread()
+        self._wanted = False
 
     def spill(self) -> None:
         """From now on the output also goes to a file."""
@@ -50,12 +84,18 @@ class Output:
                 self.path, self._log = self._logs.create()
             except OSError:
                 return
-            self._record(self.head + self.tail)
+            self._record(self.whole.head + self.whole.tail)
 
     def close(self) -> None:
         if self._log is not None:
             os.close(self._log)
             self._log = None
+
+    def _send_unread(self) -> None:
+        if (unread := self._unread).total:
+            self._unread, self._wanted = Excerpt(), False
+            path = os.fsencode(self.path)
+            self._send([b"output", b"%d" % unread.total, unread.head, unread.tail, path])
 
     def _record(self, data: bytes) -> None:
         if data and self._log is not None:

@@ -54,9 +54,9 @@ def command_line(pid: int) -> bytes:
     return _read(pid, "cmdline").replace(b"\0", b" ").replace(b"\n", b" ").strip()[:200]
 
 
-def kill(pid: int) -> bool:
+def kill(pid: int, signal: int = _SIGKILL) -> bool:
     try:
-        os.kill(pid, _SIGKILL)
+        os.kill(pid, signal)
     except OSError:
         return False
     return True

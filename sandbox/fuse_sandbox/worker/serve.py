@@ -26,6 +26,7 @@ from fuse_sandbox.worker.processes import (
     kill_offspring,
 )
 from fuse_sandbox.worker.search import grep, list_directory, names
+from fuse_sandbox.worker.spawn import JobInput, spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ _OPERATIONS: "dict[str, tuple[Callable[..., list[bytes]], tuple[str, ...]]]" = {
     "grep": (grep, ("re", "subprocess")),
 }
 _CHUNK = 1 << 16
-_CENSUS_MILLISECONDS = 100
+_TICK_MILLISECONDS = 100
 
 
 class Worker:
@@ -55,6 +56,7 @@ class Worker:
         self._sinks: dict[int, Output | Reply] = {}
         # By process: the request's number, its pipe and what it printed.
         self._running: dict[int, tuple[int, int, Output | Reply]] = {}
+        self._inputs: dict[int, JobInput] = {}
         self._has_children = False
         self._overrun = False
 
@@ -78,9 +80,12 @@ class Worker:
         try:
             while True:
                 census = counting and self._has_children
-                events = self._poll.poll(_CENSUS_MILLISECONDS if census else None)
+                unwritten = [each for each in self._inputs.values() if each.pending]
+                events = self._poll.poll(_TICK_MILLISECONDS if census or unwritten else None)
+                for job_input in unwritten:
+                    job_input.flush()
                 if census and (not events or time.monotonic() > next_census):
-                    next_census = time.monotonic() + _CENSUS_MILLISECONDS / 1000
+                    next_census = time.monotonic() + _TICK_MILLISECONDS / 1000
                     if len(identifiers()) > self._max_processes:
                         self._overrun = kill(-1)
                 # One at a time: a handler may close a descriptor, and the next reuse its number.
@@ -100,10 +105,8 @@ class Worker:
         try:
             if operation == "run":
                 self._run(number, *arguments)
-            elif operation == "kill":
-                for pid, (running, _, _) in self._running.items():
-                    if running == number:
-                        kill_command(pid)
+            elif operation in ("kill", "read", "input"):
+                self._control(number, operation, arguments)
             elif operation == "jobs":
                 jobs = [pid for pid in children() if pid not in self._running][:200]
                 lines = (b"%d %s" % (pid, command_line(pid)) for pid in jobs)
@@ -117,29 +120,28 @@ class Worker:
                 error = OSError("too many processes were running, so all were ended; try again")
             _send(encode(number, _failure(error)))
 
-    def _run(self, number: int, command: str, directory: str, variables: dict[str, str]) -> None:
+    def _control(self, number: int, operation: str, data: bytes) -> None:
+        """Acts on a request that is being served. It gets no reply of its own."""
+        for pid, (running, _, sink) in self._running.items():
+            if running != number:
+                continue
+            if operation == "kill":
+                kill_command(pid)
+            elif operation == "read" and isinstance(sink, Output):
+                sink.request()
+            elif operation == "input" and number in self._inputs:
+                self._inputs[number].add(data)
+
+    def _run(
+        self, number: int, command: str, directory: str, variables: dict[str, str], stdin: str
+    ) -> None:
         os.chdir(self._directory)
         os.chdir(directory)
-        pipe, end = os.pipe()
-        try:
-            pid = os.posix_spawn(
-                self._bash,
-                ["bash", "--noprofile", "--norc", "-c", "--", command],
-                variables,
-                file_actions=[
-                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                    (os.POSIX_SPAWN_DUP2, end, 1),
-                    (os.POSIX_SPAWN_DUP2, end, 2),
-                ],
-                setsid=True,
-                setsigdef=(_signal.SIGPIPE, _signal.SIGXFSZ),
-            )
-        except (OSError, ValueError):
-            os.close(pipe)
-            raise
-        finally:
-            os.close(end)
-        self._follow(pid, number, pipe, Output(self._logs))
+        pid, pipe, job_input = spawn(self._bash, command, variables, stdin)
+        output = Output(self._logs, lambda fields: _send(encode(number, fields)))
+        if job_input:
+            self._inputs[number], output.followed = job_input, True
+        self._follow(pid, number, pipe, output)
 
     def _operate(
         self, number: int, operation: str, variables: dict[str, str], *arguments: object
@@ -187,6 +189,8 @@ class Worker:
             chunk = os.read(pipe, _CHUNK)
         except BlockingIOError:
             return False
+        except OSError:
+            chunk = b""  # This is how a terminal ends.
         if chunk:
             self._sinks[pipe].add(chunk)
             return True
@@ -205,6 +209,8 @@ class Worker:
             self._has_children = False
 
     def _finish(self, number: int, pipe: int, sink: Output | Reply, code: int) -> None:
+        if job_input := self._inputs.pop(number, None):
+            job_input.close()
         # Bounded, as a background job may go on printing.
         for _ in range(32):
             if self._sinks.get(pipe) is not sink or not self._drain(pipe):
@@ -219,8 +225,10 @@ class Worker:
         held = self._sinks.get(pipe) is sink
         if held:
             sink.spill()
-        facts = b"%d %d %d" % (code if code >= 0 else 128 - code, sink.total, held)
-        _send(encode(number, [b"ok", facts, sink.head, sink.tail, os.fsencode(sink.path)]))
+        sink.finish()
+        whole = sink.whole
+        facts = b"%d %d %d" % (code if code >= 0 else 128 - code, whole.total, held)
+        _send(encode(number, [b"ok", facts, whole.head, whole.tail, os.fsencode(sink.path)]))
 
 
 def _failure(error: Exception) -> list[bytes]:
