@@ -30,7 +30,7 @@ from fuse_sandbox.worker import frames
 from fuse_sandbox.worker.spawn import NO_INPUT
 
 _MODULES = (
-    *("frames", "door", "output", "processes", "spawn"),
+    *("frames", "socket_passing", "output", "processes", "spawn"),
     *("files", "diff", "lookalikes", "nearest", "save", "edit"),
     *("globs", "ignored", "walk", "search"),
     "serve",

@@ -71,10 +71,10 @@ async def open_process(
         await anyio.to_thread.run_sync(_prepare)
     async with AsyncExitStack() as stack:
         with ExitStack() as inherited:
-            door = inner = None
+            channel = inner = None
             if spec.enabled and spec.network:
-                door, inner = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-                stack.enter_context(door)
+                channel, inner = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+                stack.enter_context(channel)
                 inherited.enter_context(inner)
             command, descriptors = _command(spec, argv, inner, inherited)
             try:
@@ -92,10 +92,10 @@ async def open_process(
             except OSError as error:
                 raise SandboxError(f"Cannot start {error.filename}: {error.strerror}.") from None
         stack.push_async_callback(_end, process)
-        if door and spec.network:
+        if channel and spec.network:
             from fuse_sandbox.egress.port_forwarder import PortForwarder
 
-            await stack.enter_async_context(alongside(PortForwarder(door, spec.network).serve))
+            await stack.enter_async_context(alongside(PortForwarder(channel, spec.network).serve))
         yield process
 
 
@@ -134,7 +134,7 @@ async def keep_start(stream: ByteReceiveStream, kept: bytearray) -> None:
 
 
 def _command(
-    spec: Spec, argv: Sequence[str] | Script, door: socket.socket | None, inherited: ExitStack
+    spec: Spec, argv: Sequence[str] | Script, channel: socket.socket | None, inherited: ExitStack
 ) -> tuple[list[str], list[int]]:
     descriptors = list(spec.stdio)
 
@@ -143,11 +143,11 @@ def _command(
         return descriptors[-1]
 
     variables = {} if isinstance(argv, Script) else spec.variables()
-    if door and spec.network:
-        descriptors.append(door.fileno())
+    if channel and spec.network:
+        descriptors.append(channel.fileno())
         ports = ",".join(map(str, (PROXY_PORT, *spec.network.host_ports)))
-        script = argv if isinstance(argv, Script) else Script(("door",), tuple(argv))
-        first = (f"--door={door.fileno()}:{ports}", *script.arguments)
+        script = argv if isinstance(argv, Script) else Script(("socket_passing",), tuple(argv))
+        first = (f"--channel={channel.fileno()}:{ports}", *script.arguments)
         argv = Script(script.modules, first, script.init)
     init = isinstance(argv, Script) and argv.init
     if isinstance(argv, Script):

@@ -11,7 +11,6 @@ import select
 import sys
 import time
 
-from fuse_sandbox.worker.door import answer, open_door
 from fuse_sandbox.worker.edit import edit, write
 from fuse_sandbox.worker.files import Refusal, read_bytes, read_lines
 from fuse_sandbox.worker.frames import MAX_FRAME, encode
@@ -26,6 +25,7 @@ from fuse_sandbox.worker.processes import (
     kill_offspring,
 )
 from fuse_sandbox.worker.search import grep, list_directory, names
+from fuse_sandbox.worker.socket_passing import open_channel, pass_new_socket
 from fuse_sandbox.worker.spawn import JobInput, spawn
 
 TYPE_CHECKING = False
@@ -257,9 +257,9 @@ def main(argv: list[str]) -> None:
     bash, scratch, max_processes = argv[-3:]
     harden(int(max_processes))
     worker = Worker(bash, scratch, int(max_processes))
-    if argv[0].startswith("--door="):
-        door = open_door(argv[0])
-        worker.watch(door.fileno(), lambda: answer(door))
+    if argv[0].startswith("--channel="):
+        channel = open_channel(argv[0])
+        worker.watch(channel.fileno(), lambda: pass_new_socket(channel))
     worker.serve()
     sys.stderr.flush()
     os._exit(0)
