@@ -4,6 +4,7 @@ import itertools
 import marshal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -39,6 +40,8 @@ _START_SECONDS = 30
 _GRACE_SECONDS = 5
 _MAX_CALLS = 64
 _BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+# Marks the processes of each command that this task runs. See `egress/owners.py`.
+COMMAND_TAG = ContextVar("command_tag", default=0)
 
 T = TypeVar("T")
 Follow = Callable[[RunningCall], Awaitable[None]]
@@ -132,7 +135,7 @@ class Sandbox:
         if moves := [f"{to}<&{given}-" for to, given in enumerate(self.spec.stdio)]:
             command = f"exec {' '.join(moves)}; {command}"
         clock = timeout if isinstance(timeout, Clock) else Clock(timeout)
-        arguments = (command, directory or ".", self._variables, stdin)
+        arguments = (command, directory or ".", self._variables, stdin, COMMAND_TAG.get())
         call = await self._call("run", arguments, clock, follow)
         return self._parse(lambda: call.result(clock.expired))
 

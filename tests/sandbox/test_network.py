@@ -5,9 +5,9 @@ from contextlib import ExitStack
 import anyio
 import pytest
 
-from fuse_daemon.engine.tool import Ruling
+from fuse_daemon.engine.tool import CallContext, Ruling
 from fuse_sandbox.spec import PROXY_PORT
-from tests.support.workspace import free_port, put, web_server
+from tests.support.workspace import free_port, put, until, web_server
 
 pytestmark = pytest.mark.anyio
 # curl passes the proxy by for localhost, unless told not to.
@@ -134,6 +134,31 @@ async def test_asks_are_grouped_by_host_and_pause_the_timeout(project, site, clo
             held.enter_context(clock.paused())
             assert await loop.ok(f"{fetch} & {fetch} & {fetch}; wait") == "hello" * 3
     assert len(project.asked) == 1
+
+
+async def test_a_connection_counts_for_the_call_that_made_it(project, site):
+    project.review = yes
+
+    def fetch(name):
+        proxy = f"-x 127.0.0.1:{PROXY_PORT}"
+        return f"until [ -e go ]; do sleep .01; done; curl -s {proxy} {name}.test; touch {name}"
+
+    async def run(name, command):
+        await loop.workspace.shell.run(f"touch {name}.started; {command}", call=CallContext(name))
+
+    async with project.open(sandbox={"network": {"host_ports": [site.port]}}) as loop:
+        direct = f"curl -s localhost:{site.port}; touch direct"
+        await run("job", f"setsid env -i sh -c '{fetch('job')}; {direct}' &")
+        async with anyio.create_task_group() as tasks:
+            for name in ("first", "second"):
+                tasks.start_soon(run, name, fetch(name))
+                await until((project.path / f"{name}.started").exists)
+            put(project.path / "go")
+        await until((project.path / "direct").exists)
+    assert {(args["host"], call) for _, args, call in project.asked} == {
+        ("localhost", "job"),
+        *((f"{name}.test", name) for name in ("job", "first", "second")),
+    }
 
 
 async def test_an_ask_is_withdrawn_when_the_command_gives_up(project, loop):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import anyio
+from anyio.to_thread import run_sync
 from msgspec.structs import replace
 
 from fuse_daemon.core.errors import FuseError
@@ -16,6 +17,7 @@ from fuse_policy.connections import LOOPBACK
 from fuse_policy.types import NETWORK
 from fuse_sandbox.clock import Clock
 from fuse_sandbox.egress.guard import ConnectionGuard, Target
+from fuse_sandbox.live import COMMAND_TAG, Sandbox
 from fuse_sandbox.spec import PROXY_PORT, Network
 
 MAX_HOSTS = 256
@@ -55,19 +57,30 @@ class Egress:
         )
 
     @contextmanager
-    def during(self, call: CallContext, clock: Clock) -> Iterator[None]:
-        guard = CallGuard(self, call, next(self._tags))
-        self._guards = {tag: each for tag, each in self._guards.items() if each.clock}
+    def during(
+        self, call: CallContext, command: str, clock: Clock, sandbox: Sandbox
+    ) -> Iterator["CallGuard"]:
+        """The connections of a command that starts in this block count for `call`."""
+        self._worker_pid = sandbox.worker_pid
+        has_jobs = sandbox.has_processes
+        for earlier in (self._unowned, *self._guards.values()):
+            if not earlier.clock:
+                earlier.forget_rulings()
+                if not has_jobs:
+                    self._guards.pop(earlier.tag, None)
+        guard = CallGuard(self, call, next(self._tags), command)
         self._guards[guard.tag], guard.clock = guard, clock
+        tagged = COMMAND_TAG.set(guard.tag)
         try:
-            yield
+            yield guard
         finally:
+            COMMAND_TAG.reset(tagged)
             guard.clock = None
-            for text in guard.blocks:
-                self.tell_later(text)
 
-    def take_blocks(self) -> list[str]:
-        blocks, self._unowned.blocks = self._unowned.blocks, []
+    def take_blocks(self, guard: "CallGuard") -> list[str]:
+        """What was blocked for this command, and for background jobs since the last result."""
+        blocks = [*guard.blocks, *self._unowned.blocks]
+        guard.blocks, self._unowned.blocks = [], []
         return blocks
 
     def tell_later(self, text: str) -> None:
@@ -93,14 +106,21 @@ class Egress:
             yield
 
     async def _guard_for(self, client_port: int) -> ConnectionGuard:
-        return [self._unowned, *self._guards.values()][-1 if client_port else 0]
+        if not client_port:
+            return self._unowned
+        if len(self._guards) == 1:
+            return next(iter(self._guards.values()))
+        from fuse_sandbox.egress.owners import client_tag
+
+        tag = await run_sync(client_tag, self._worker_pid, client_port)
+        return self._guards.get(tag or 0, self._unowned)
 
 
 class CallGuard(ConnectionGuard):
     """Judges the connections of one command, and of the jobs that it leaves behind."""
 
-    def __init__(self, egress: Egress, call: CallContext, tag: int) -> None:
-        self.tag = tag
+    def __init__(self, egress: Egress, call: CallContext, tag: int, command: str = "") -> None:
+        self.tag, self.command = tag, command
         # The command's time limit, while it runs.
         self.clock: Clock | None = None
         self.blocks: list[str] = []

@@ -3,6 +3,8 @@
 import os
 import sys
 
+# RLIMIT_LOCKS, which Linux does not enforce.
+TAG_LIMIT = 10
 _SIGKILL = 9
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
 
@@ -28,6 +30,15 @@ def harden(max_processes: int) -> None:
     option = (_PR_SET_DUMPABLE, 0) if confined else (_PR_SET_CHILD_SUBREAPER, 1)
     if ctypes.CDLL(None).prctl(*option, 0, 0, 0):
         sys.exit("the worker could not protect itself")
+
+
+def tag_next_command(tag: int) -> None:
+    """Unlike a variable or a session, a limit is inherited through `env -i` and `setsid`."""
+    import resource
+
+    hard = resource.getrlimit(TAG_LIMIT)[1]
+    if hard == resource.RLIM_INFINITY or tag <= hard:
+        resource.setrlimit(TAG_LIMIT, (tag or hard, hard))
 
 
 def identifiers() -> list[int]:

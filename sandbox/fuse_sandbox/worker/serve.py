@@ -23,6 +23,7 @@ from fuse_sandbox.worker.processes import (
     kill,
     kill_command,
     kill_offspring,
+    tag_next_command,
 )
 from fuse_sandbox.worker.search import grep, list_directory, names
 from fuse_sandbox.worker.socket_passing import open_channel, pass_new_socket
@@ -133,8 +134,16 @@ class Worker:
                 self._inputs[number].add(data)
 
     def _run(
-        self, number: int, command: str, directory: str, variables: dict[str, str], stdin: str
+        self,
+        number: int,
+        command: str,
+        directory: str,
+        variables: dict[str, str],
+        stdin: str,
+        tag: int,
     ) -> None:
+        if sys.platform == "linux":
+            tag_next_command(tag)
         os.chdir(self._directory)
         os.chdir(directory)
         pid, pipe, job_input = spawn(self._bash, command, variables, stdin)
