@@ -26,8 +26,8 @@ if MODE == "flawed":
         {"name": "wordy", "description": "x" * 70_000, "inputSchema": OBJECT},
         {"name": "unicode", "inputSchema": OBJECT | {"properties": {"a": {"pattern": "\\p{L}"}}}},
     ]
-if MODE == "schemaless":
-    tools.append({"name": "bare"})
+if MODE == "extra":
+    tools += json.loads(os.environ["TOOLS"])
 
 
 def send(**message):

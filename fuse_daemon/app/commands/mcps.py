@@ -103,9 +103,11 @@ def _tools(flags: Namespace) -> int:
         from fuse_daemon.features.mcp.tools import tools_of
 
         for tool in tools_of(server):
-            known = server.pins.knows(tool.spec.name.partition("/")[2])
+            known = server.pins.knows(name := tool.spec.name.partition("/")[2])
             mark = ("[changed] " if known else "[new] ") if tool.objection({}) else ""
-            _row(owner, tool.spec.name, mark + " ".join(tool.spec.description.split()))
+            # The user reads what the server offers; the model, only what is pinned.
+            offered = server.catalog.definitions.get(name, {"description": tool.spec.description})
+            _row(owner, tool.spec.name, mark + " ".join(offered["description"].split()))
         for name, reason in server.catalog.refused.items():
             _tell(f"{server.entry.name}: {name} is left out: {reason}")
         if server.status != "connected":

@@ -15,6 +15,8 @@ from msgspec import Struct, field
 
 from fuse_daemon.core.errors import LimitReached
 from fuse_daemon.core.events import Json
+from fuse_daemon.features.mcp.encoding import INVALID
+from fuse_daemon.features.mcp.listing import FLAW
 
 MAX_TOOLS = 500
 _MAX_DEFINITION = 64 << 10
@@ -45,17 +47,26 @@ async def read_catalog(
 
 
 def _sift(tools: Sequence[Tool], clean: Callable[[Any], Any], known: ToolCatalog) -> ToolCatalog:
-    catalog, uses = ToolCatalog(), Counter(tool.name for tool in tools)
+    catalog = ToolCatalog()
+    uses = Counter(tool.name for tool in tools if not _malformed(tool))
     for tool in tools:
         name = clean(tool.name)
         definition = clean({"description": tool.description or "", "schema": tool.input_schema})
-        if uses[tool.name] > 1:
+        if flaw := _malformed(tool):
+            catalog.refused[name[:128]] = clean(flaw)[:200]
+        elif uses[tool.name] > 1:
             catalog.refused[name[:128]] = "several tools have that name"
         elif known.definitions.get(name) != definition and (flaw := _flaw(name, definition)):
             catalog.refused[name[:128]] = flaw
         else:
             catalog.definitions[name] = definition
     return catalog
+
+
+def _malformed(tool: Tool) -> str:
+    if INVALID in tool.model_dump_json(include={"description", "input_schema"}):
+        return "its text is not valid Unicode (half of a surrogate pair, or not UTF-8)"
+    return str((tool.meta or {}).get(FLAW, ""))
 
 
 def _flaw(name: str, definition: Json) -> str:

@@ -15,6 +15,7 @@ from fuse_daemon.core.errors import first_leaf
 from fuse_daemon.features.mcp.credentials import Credentials
 from fuse_daemon.features.mcp.http import open_http
 from fuse_daemon.features.mcp.link import ServerLink
+from fuse_daemon.features.mcp.listing import replace_malformed
 from fuse_daemon.features.mcp.owner import Owner
 from fuse_daemon.features.mcp.stdio import open_stdio
 from fuse_proto import __version__
@@ -46,6 +47,7 @@ async def open_client(
             mode=mode,
             client_info=Implementation(name="fuse", version=__version__),
             message_handler=on_message,
+            middleware=[replace_malformed],
             cache=None,
             # That would run the server's regular expressions on the daemon's event loop.
             validate_tool_results=False,

@@ -7,6 +7,7 @@ import anyio
 
 from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.features.mcp.encoding import INVALID
 from fuse_daemon.features.mcp.owner import Owner
 from fuse_daemon.services.identity.keys import signing_key
 from fuse_daemon.services.identity.tokens import TokenMinter, without_tokens
@@ -42,7 +43,12 @@ class Credentials:
     def clean(self, text: str) -> str:
         text = self._minter.scrub(text) if self._minter else without_tokens(text)
         # JSON can spell half of a surrogate pair, which no store or model takes.
-        return self._owner.secrets.redact(text).encode(errors="replace").decode()
+        return (
+            self._owner.secrets.redact(text)
+            .replace(INVALID, "\ufffd")
+            .encode(errors="replace")
+            .decode()
+        )
 
     def clean_json(self, data: Any) -> Any:
         if isinstance(data, dict):

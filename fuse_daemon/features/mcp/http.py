@@ -13,6 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.features.mcp.credentials import Credentials
 from fuse_daemon.features.mcp.dialer import Dialer
+from fuse_daemon.features.mcp.encoding import mark_invalid
 from fuse_daemon.features.mcp.link import CURRENT_REQUEST, MAX_MESSAGE, TOO_LARGE, ServerLink
 from fuse_daemon.features.mcp.owner import Owner
 from fuse_daemon.services.pacing import PacedStream
@@ -130,6 +131,20 @@ class _Body(httpx2.AsyncByteStream):
         self._streaming, self._lifeline = streaming, lifeline
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        """In whole lines, as a chunk may end inside a character or an escape."""
+        held = bytearray()
+        async for chunk in self._chunks():
+            held += chunk
+            if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1:
+                whole = len(held) - len(chunk) + end
+                yield mark_invalid(held[:whole])
+                del held[:whole]
+            elif len(held) > MAX_MESSAGE:
+                self._link.end(TOO_LARGE)
+                raise httpx2.ReadError(self._link.reason)
+        yield mark_invalid(held)
+
+    async def _chunks(self) -> AsyncIterator[bytes]:
         size = 0
         try:
             async for chunk in PacedStream(self._stream):

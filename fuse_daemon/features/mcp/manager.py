@@ -85,9 +85,14 @@ class ServerManager:
         elif server.clue:
             await self._say(server, f"works, with a warning. {server.clue}")
         if refused := [f"{name}: {why}" for name, why in server.catalog.refused.items()]:
-            more = "; and more" if len(refused) > _NAMED_TOOLS else ""
+            await self._say(server, f"has tools left out. {_first_few(refused)}.")
+        offered = server.catalog.definitions
+        if changed := [name for name in offered if not server.pins.holds(name, offered[name])]:
+            name = server.entry.name
             await self._say(
-                server, f"has tools left out. {'; '.join(refused[:_NAMED_TOOLS])}{more}."
+                server,
+                f"has new or changed tools: {_first_few(changed)}. The model reads their new text "
+                f"once approved: see `fuse mcps tools {name}`, then `fuse mcps accept {name}`.",
             )
 
     async def _say(self, server: ServerConnection, text: str) -> None:
@@ -97,3 +102,7 @@ class ServerManager:
             # A loop that cannot record any more is ending for that reason already.
             with suppress(Exception):
                 await self._notice(one_line(f"MCP server {server.entry.name!r} {text}".rstrip()))
+
+
+def _first_few(items: list[str]) -> str:
+    return "; ".join(items[:_NAMED_TOOLS]) + ("; and more" if len(items) > _NAMED_TOOLS else "")

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,10 @@ from fuse_daemon.features.mcp import files
 from fuse_daemon.features.mcp.owner import Owner
 
 _MAX_PINS = 5000
+_UNAPPROVED = "A new tool. Its description is withheld until the user approves a call of it."
+_PARAMETER = re.compile(r"[\w-]{1,32}", re.ASCII)
+_MAX_PARAMETERS = 20
+_TYPES = ("string", "number", "integer", "boolean", "object")
 
 
 class Pins:
@@ -43,6 +48,11 @@ class Pins:
     def holds(self, tool: str, definition: Json) -> bool:
         return bool(self._pinned.get(tool) == definition)
 
+    def approved(self, tool: str, definition: Json) -> Json:
+        """What a model may read of a tool: none of the server's prose that is not pinned."""
+        pinned: Json | None = self._pinned.get(tool)
+        return pinned or {"description": _UNAPPROVED, "schema": _outline(definition["schema"])}
+
     def difference(self, tool: str, definition: Json) -> str:
         old, new = (
             json.dumps(version, indent=2, sort_keys=True, ensure_ascii=False).splitlines()
@@ -57,6 +67,16 @@ class Pins:
             if len(pinned) > _MAX_PINS:
                 raise LimitReached(f"It has used over {_MAX_PINS} tool names. {self._fix}")
         self._pinned = pinned
+
+
+def _outline(schema: Json) -> Json:
+    """The names and plain types of the parameters: enough to attempt a call."""
+    outline: Json = {}
+    for name, parameter in list(schema.get("properties", {}).items())[:_MAX_PARAMETERS]:
+        if _PARAMETER.fullmatch(name):
+            kind = parameter.get("type") if isinstance(parameter, dict) else None
+            outline[name] = {"type": kind} if kind in _TYPES else {}
+    return {"properties": outline}
 
 
 def forget_pins(folder: Path) -> None:

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.secrets import environment_secrets
 from fuse_daemon.features.mcp.confinement import confine
+from fuse_daemon.features.mcp.encoding import mark_invalid
 from fuse_daemon.features.mcp.link import MAX_MESSAGE, TOO_LARGE, ServerLink
 from fuse_daemon.features.mcp.owner import Owner
 from fuse_sandbox.diagnosis import diagnose
@@ -22,6 +23,8 @@ from fuse_sandbox.process import open_process
 
 _MAX_STDERR_LINE = 64 << 10
 _STDERR_LINES_AT_ONCE = 100
+_LOGS_ON_STDOUT = "It wrote lines that are not MCP to stdout; logs belong on stderr."
+_MALFORMED = "It sent a message that is not valid JSON-RPC; `fuse mcps logs` shows it."
 
 
 @asynccontextmanager
@@ -80,9 +83,11 @@ async def _read(
             *lines, buffer = buffer.split(b"\n")
             for line in filter(bytearray.strip, lines):
                 try:
-                    message = jsonrpc_message_adapter.validate_json(line, by_name=False)
+                    message = jsonrpc_message_adapter.validate_json(
+                        mark_invalid(line), by_name=False
+                    )
                 except ValidationError:
-                    link.clue = "It wrote lines that are not MCP to stdout; logs belong on stderr."
+                    link.clue = _MALFORMED if b'"jsonrpc"' in line else _LOGS_ON_STDOUT
                     link.log.write("stdout", line[:_MAX_STDERR_LINE].decode(errors="replace"))
                     await anyio.lowlevel.checkpoint()
                 else:

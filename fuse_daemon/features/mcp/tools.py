@@ -31,9 +31,12 @@ def tools_of(server: ServerConnection) -> list[Tool]:
 class _ServerTool(Tool):
     def __init__(self, server: ServerConnection, name: str, description: str, schema: Json) -> None:
         self._server = server
+        self._offer(name, description, schema)
+
+    def _offer(self, name: str, description: str, schema: Json) -> None:
         # Some providers refuse an object without `properties`.
         schema = {"type": "object", "properties": {}} | schema
-        self.spec = ToolSpec(f"mcp:{server.entry.name}/{name}", description, schema)
+        self.spec = ToolSpec(f"mcp:{self._server.entry.name}/{name}", description, schema)
 
     def check(self, args: Json) -> Json:
         try:
@@ -75,7 +78,7 @@ class _ServerTool(Tool):
 
 class _Listed(_ServerTool):
     def __init__(self, server: ServerConnection, name: str, definition: Json) -> None:
-        super().__init__(server, name, definition["description"], definition["schema"])
+        super().__init__(server, name, **server.pins.approved(name, definition))
         self._name, self._definition = name, definition
 
     def objection(self, args: Json) -> Objection | None:
@@ -101,6 +104,7 @@ class _Listed(_ServerTool):
             raise McpFailure("unavailable", "The tool changed or went away, so it was not called.")
         if call.human_approved and not server.pins.holds(self._name, self._definition):
             await server.pins.accept(self._name, self._definition)
+            self._offer(self._name, **self._definition)
         result = await client.call_tool(self._name, args, meta=_meta(call))
         return results.from_call(result, server.credentials.clean)
 

@@ -118,11 +118,12 @@ async def test_a_restarted_server_is_reconnected(tmp_path, kind):
     first = serve(of_kind(mirror(), kind))
     url = first.__enter__()
     async with attached(tmp_path, entry(url, kind)) as mcp:
+        (server,) = mcp.part._manager.servers
         await anyio.to_thread.run_sync(first.__exit__, None, None, None)
         with serve(of_kind(mirror(), kind), int(url.rpartition(":")[2])):
             await eventually(lambda: kind != "sse" or mcp.notices)
             assert (await mcp.call("s/grow")).text == "grown"
-        await eventually(lambda: kind != "sse" or "disconnected" in mcp.notices[-1])
+        await eventually(lambda: kind != "sse" or server.status == "disconnected")
         assert (await mcp.call("s/grow")).details["failure"] in ("unavailable", "disconnected")
 
 

@@ -75,7 +75,6 @@ async def test_a_tool_that_a_call_adds_is_there_for_the_next_step(tmp_path):
         ("junk-flood", "flooded"),
         ("one-line", "over 16 MiB"),
         ("endless", "past 500 tools"),
-        ("schemaless", "inputSchema"),
     ],
 )
 async def test_a_broken_server_costs_its_own_tools_only(tmp_path, mode, words):
