@@ -1,9 +1,8 @@
 """Builds the config of one loop from its layers."""
 
 import hashlib
-import os
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import islice
 from operator import attrgetter
@@ -24,8 +23,9 @@ from fuse_daemon.core.config.layers import (
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.loop_server import AuthEntry
 from fuse_daemon.core.config.sections.models import Gateway
+from fuse_daemon.core.config.unread import unread_local_files, unread_user_files
 from fuse_daemon.core.config.validate import MAX_WARNINGS, known_part, validate
-from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.core.errors import BadRequest, FuseError
 from fuse_policy.restrictions import restriction_warning
 from fuse_policy.types import BUILT_IN, Pattern, Settings
 from fuse_proto.text import one_line
@@ -49,6 +49,8 @@ class LoadedConfig(Struct, frozen=True):
     # Each applied block, to find the line that a rule came from.
     _layers: tuple[tuple[Document, KeyPath], ...]
     _standing_warnings: tuple[str, ...]
+    # The warnings of files that the user may have meant as their config.
+    _unread: tuple[str, ...]
 
     __repr__ = object.__repr__  # It holds secrets.
 
@@ -79,6 +81,16 @@ class LoadedConfig(Struct, frozen=True):
             record.write_bytes(mark)
         return self.warnings
 
+    @contextmanager
+    def naming_unread_files(self) -> Iterator[None]:
+        """Adds them to an error, since the setting that is missing may be in one of them."""
+        try:
+            yield
+        except FuseError as error:
+            if self._unread:
+                error.args = (" ".join([str(error), *map(one_line, self._unread)]),)
+            raise
+
     def for_remote(self, entry: AuthEntry) -> "LoadedConfig":
         entries = self._user.config.loop_server.auth
         own = [("loop_server", "auth", i) for i, other in enumerate(entries) if other == entry]
@@ -86,6 +98,7 @@ class LoadedConfig(Struct, frozen=True):
             self,
             config=without_operator_grants(self.config, entry),
             _layers=(*((self._user.document, key) for key in own), *self._layers),
+            _unread=(),
         )
 
     def gate_settings(self) -> Settings:
@@ -130,7 +143,8 @@ def load_config(
         raise ConfigError(f"{path} does not exist. Check the path.")
     user = parse_user_file(path, content or b"", home)
     config, layers = user.config, [(user.document, KeyPath())]
-    warnings = _misnamed(path) if content is None else []
+    unread = [] if user_file else unread_user_files(path)
+    warnings: list[str] = []
     if cwd:
         for key in matching_projects(config.projects, cwd, home):
             config = overlay(config, user.config.projects[key])
@@ -140,20 +154,14 @@ def load_config(
             config, counted, ignored = local_file.tighten(config, _parse_local(local_path, planted))
             layers.append((counted, ()))
             warnings += ignored
-        else:
-            warnings += _misnamed(local_path)
+        warnings += unread_local_files(local_path)
     config = _with_environment(config, environment)
     if config.gateway.key.get_secret_value().startswith("${"):
         fix = "variables are not expanded here. Write the key itself, or set LLM_GATEWAY_KEY"
         warnings.append(str(user.document.error(("gateway", "key"), fix)))
     warnings += _classifier_warnings(config, layers)
     warnings += islice(_restriction_warnings(config, layers), MAX_WARNINGS)
-    return LoadedConfig(config, fuse_home, user, tuple(layers), tuple(warnings))
-
-
-def _misnamed(missing: Path) -> list[str]:
-    other = missing.with_suffix(".yaml")
-    return [f"{other} is not read. Rename it to {missing.name}."] if os.path.lexists(other) else []
+    return LoadedConfig(config, fuse_home, user, tuple(layers), (*unread, *warnings), tuple(unread))
 
 
 def home_of(environment: Mapping[str, str]) -> str:

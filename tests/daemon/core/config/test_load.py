@@ -155,9 +155,35 @@ def test_a_named_file_must_exist_and_a_misnamed_one_is_noticed(setup):
     assert "Rename it to config.yml" in setup.load().warnings[0]
 
 
+@pytest.mark.parametrize("suffix", [".yaml", ".YAML", ".yml.txt"])
+def test_a_misnamed_file_is_named_beside_the_right_one_too(setup, suffix):
+    misnamed = [setup.fuse_home / f"config{suffix}", setup.cwd / f".fuse.local{suffix}"]
+    for path in misnamed:
+        path.write_text("permissions: {disabled: [bash]}")
+    loaded = setup.load("max_turns: 9", local="max_turns: 5")
+    assert [warning.partition(" is not read")[0] for warning in loaded.due_warnings()] == [
+        str(path) for path in misnamed
+    ]
+    named = pytest.raises(ConfigError, match=f"No model. .*config{suffix} is not read")
+    with named, loaded.naming_unread_files():
+        raise ConfigError("No model.")
+
+
+def test_a_linked_file_is_read_and_one_higher_in_the_repository_is_named(setup):
+    (setup.fuse_home / "config.yaml").write_text("max_turns: 7")
+    setup.user_file.symlink_to("config.yaml")
+    for folder in (".git", "src"):
+        (setup.cwd / folder).mkdir()
+    (setup.cwd / ".fuse.local.yml").write_text("max_turns: 5")
+    assert load_config(setup.fuse_home, setup.cwd, {}).warnings == ()
+    (warning,) = load_config(setup.fuse_home, setup.cwd / "src", {}).warnings
+    assert warning.startswith(f"{setup.cwd}/.fuse.local.yml is not read")
+
+
 def test_a_repositorys_rules_are_not_dropped_in_silence(setup):
     (setup.cwd / ".fuse.local.yaml").write_text("permissions: {disabled: [bash]}")
     assert "Rename it to .fuse.local.yml" in setup.load().due_warnings()[0]
+    (setup.cwd / ".fuse.local.yaml").unlink()
     (warning,) = setup.load(local="permissions.disabled: [bash]").due_warnings()
     assert "In place of a dot" in warning
 
