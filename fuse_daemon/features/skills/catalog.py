@@ -25,6 +25,8 @@ class SkillCatalog:
     def add(self, skill: Skill) -> None:
         if self.by_name.setdefault(skill.name.lower(), skill) is not skill:
             return
+        if skill.warning:
+            self.warn(f"{skill.directory / FILE_NAME}: {skill.warning}")
         if skill.command in SHELL_COMMANDS or skill.command in self.by_command:
             self.warn(
                 f"{skill.directory / FILE_NAME}: the command {skill.command} is taken. "

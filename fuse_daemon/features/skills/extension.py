@@ -19,6 +19,7 @@ from fuse_policy.types import Pattern
 # Every request carries the list, so descriptions share this many characters.
 LISTING_BUDGET = 8000
 _SHORTEST_DESCRIPTION = 60
+_NAMED_SKILLS = 20
 _INSTRUCTIONS = Path(__file__).with_name("instructions.txt")
 
 
@@ -71,7 +72,15 @@ class Skills(LoopExtension):
         skills = self.catalog.for_model()
         if self._disabled or not skills:
             return ""
-        return _INSTRUCTIONS.read_text() + _listing(skills)
+        lines = _listing(skills)
+        cut = [s.name for s, line in zip(skills, lines, strict=True) if line != _line(s)]
+        if cut:
+            more = f" and {len(cut) - _NAMED_SKILLS} more" if len(cut) > _NAMED_SKILLS else ""
+            await self._context.notice(
+                f"The skills' descriptions exceed {LISTING_BUDGET} characters together, so the "
+                f"model gets less of: {', '.join(cut[:_NAMED_SKILLS])}{more}. Shorten some."
+            )
+        return _INSTRUCTIONS.read_text() + "\n".join(lines)
 
     async def expand_input(self, text: str) -> str:
         if not text.lstrip().startswith("/"):
@@ -94,7 +103,7 @@ class Skills(LoopExtension):
         )
 
 
-def _listing(skills: list[Skill]) -> str:
+def _listing(skills: list[Skill]) -> list[str]:
     """Cuts the longest descriptions first, and past that leaves only the names."""
     room, lengths = LISTING_BUDGET, sorted(len(skill.description) for skill in skills)
     for index, length in enumerate(lengths):
@@ -105,9 +114,10 @@ def _listing(skills: list[Skill]) -> str:
     described = len(skills)
     if width < _SHORTEST_DESCRIPTION:
         width, described = _SHORTEST_DESCRIPTION, LISTING_BUDGET // _SHORTEST_DESCRIPTION
-    lines = [f"- {skill.name}: {_cut(skill.description, width)}" for skill in skills[:described]]
-    return "\n".join(lines + [f"- {skill.name}" for skill in skills[described:]])
+    lines = [_line(skill, width) for skill in skills[:described]]
+    return lines + [f"- {skill.name}" for skill in skills[described:]]
 
 
-def _cut(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
+def _line(skill: Skill, width: int = LISTING_BUDGET) -> str:
+    text = skill.description
+    return f"- {skill.name}: {text if len(text) <= width else text[: width - 1] + '…'}"

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fuse_daemon.features.skills.catalog import SkillCatalog
 from fuse_daemon.features.skills.skill import MAX_BYTES, BrokenSkill, parse_skill
 
 
@@ -28,6 +29,14 @@ def parse(text):
         ("`git log` helper", "`git log` helper"),
         ("**Always** use this", "**Always** use this"),
         ("yes", "yes"),
+        ("Fixes issue #12 and its like", "Fixes issue #12 and its like"),
+        ("#1 formatter\n  for C# # and F#", "#1 formatter for C# # and F#"),
+        ("&more than sorting", "&more than sorting"),
+        ("Formats the code\nand sorts the imports", "Formats the code and sorts the imports"),
+        ("Formats.\n\nUse when: asked\nNote: fast", "Formats. Use when: asked Note: fast"),
+        ("Fixes\n# a comment\n#12, see\nhttps://x.example", "Fixes #12, see https://x.example"),
+        (">\nNot indented\n- at all", "Not indented - at all"),
+        ('"Quoted"\nand more', '"Quoted" and more'),
     ],
 )
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
@@ -64,16 +73,28 @@ def test_name_and_command_have_defaults(field, name, command):
         ("---\ndescription: [open\n---\nb", "close the ["),
         ("---\ndescription: d\n---\n\n", "write its instructions"),
         ('---\nname: "a\\e[2J"\ndescription: d\n---\nb', "printable"),
-        (b"---\ndescription: caf\xe9\n---\nb", "UTF-8"),
+        (b"---\ndescription: caf\xe9\n---\nb", "not UTF-8 (line 2"),
+        ("---\ndescription: d\n---\nb".encode("utf-16-le"), "not UTF-8"),
         ("---\ndescription: " + "d" * 20_000 + "\n---\nb", "over 16 KiB"),
         ("---\ndescription: d\n---\n" + "b" * MAX_BYTES, "larger than 256 KiB"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_broken_skill_says_what_to_fix(text, says):
     with pytest.raises(BrokenSkill) as caught:
         parse(text)
     assert says in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("written", "says"), [("d" * 1025, "cut at 1024"), ("one\ndescription: two", "set twice")]
+)
+def test_a_description_that_does_not_arrive_whole_gets_a_warning(written, says):
+    catalog = SkillCatalog()
+    catalog.add(parse(f"---\ndescription: {written}\n---\nb"))
+    (warning,) = catalog.warnings
+    assert warning.startswith("/skills/folder/SKILL.md")
+    assert says in warning
 
 
 pieces = st.sampled_from(["name:", "description:", "slash_command:", "\n", "\n  ", " ", "---"])
