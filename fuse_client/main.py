@@ -9,6 +9,7 @@ from fuse_client.process import current_directory, trusted_argv
 # Work that needs policy, keys or a sandbox. This process becomes the trusted one.
 TRUSTED_COMMANDS = (
     "audit",
+    "diff",
     "doctor",
     "identity",
     "init",
@@ -23,7 +24,7 @@ TRUSTED_COMMANDS = (
     "undo",
 )
 TRUSTED_DAEMON_ACTIONS = ("run", "install", "uninstall")
-CLIENT_COMMANDS = ("attach", "daemon", "help", "sessions", "shell", "version")
+CLIENT_COMMANDS = ("attach", "daemon", "help", "rewind", "sessions", "shell", "version")
 
 
 def main() -> int:
@@ -58,6 +59,10 @@ def _dispatch(argv: list[str]) -> int:
         os.execv(sys.executable, trusted_argv(command, *rest))
     if command == "daemon" and rest and rest[0] in TRUSTED_DAEMON_ACTIONS:
         os.execv(sys.executable, trusted_argv(command, *rest))
+    if command == "rewind" or (command, rest) == ("help", ["rewind"]):
+        from fuse_client.commands import rewind
+
+        return rewind.run(rest if command == "rewind" else ["--help"])
 
     options = parse(command, rest)
     if command == "help" and len(options.words) == 1 and options.words[0] in TRUSTED_COMMANDS:

@@ -22,6 +22,12 @@ _ACCEPTED = {
     "sessions": ("json",),
     "daemon": ("json",),
 }
+# Commands whose word can also start a task: the characters of the one argument that each takes, and
+# its flags that take a value.
+_OWN_ARGUMENTS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "diff": ("0123456789abcdef", ()),
+    "rewind": ("0123456789", ("--only", "--resume")),
+}
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _OTHER_TOOLS_WORDS = {
     "status": "daemon status",
@@ -40,15 +46,31 @@ class Options:
         self.words: list[str] = []
 
 
+def _owns(command: str, rest: list[str]) -> bool:
+    """Whether the rest of a line is this command's own arguments, and so not the end of a task."""
+    if command not in _OWN_ARGUMENTS:
+        return True
+    characters, valued = _OWN_ARGUMENTS[command]
+    words = [
+        word
+        for before, word in zip(["", *rest], rest, strict=False)
+        if not _is_flag(word) and before not in valued
+    ]
+    return len(words) <= 1 and not "".join(words).lower().strip(characters)
+
+
 def split_command(argv: list[str], commands: tuple[str, ...]) -> tuple[str, list[str]]:
     """The command, which may follow flags, and the other arguments. A task has the command ""."""
     index = 0
     while index < len(argv) and argv[index] != "--":
         word = argv[index]
         if word in commands:
-            return word, argv[:index] + argv[index + 1 :]
+            rest = argv[:index] + argv[index + 1 :]
+            return (word, rest) if _owns(word, rest) else ("", argv)
         if not _is_flag(word):
-            _refuse_mistyped(word, commands, alone=len(argv) == 1)
+            alone = len(argv) == 1
+            near = tuple(name for name in commands if alone or name not in _OWN_ARGUMENTS)
+            _refuse_mistyped(word, near, alone=alone)
             break
         index += 2 if word.lstrip("-") in _VALUES else 1
     return "", argv

@@ -2,13 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 
-from fuse_client.display.style import age, clip, count
+from fuse_client.display.style import age, clip
 from fuse_client.errors import UsageError
 from fuse_client.options import MODES, nearest
 from fuse_client.shell.conversation import Conversation
-from fuse_client.shell.panels import Confirmation, Picker
+from fuse_client.shell.panels import Picker
 from fuse_client.shell.prompts import Prompts
 from fuse_client.shell.reports import Reports
+from fuse_client.shell.rewind import RewindDialog
 from fuse_client.shell.scrollback import Scrollback
 from fuse_client.shell.wrapping import wrap
 from fuse_proto.text import one_line
@@ -28,6 +29,7 @@ BUILT_IN = {
     "/mcp": ("", "MCP servers and their state"),
     "/diff": ("", "What this conversation has changed"),
     "/undo": ("", "Take back the latest request's changes"),
+    "/rewind": ("[N]", "Go back to before any request"),
     "/compact": ("", "Summarize the conversation to make room"),
     "/clear": ("", "Start a new conversation"),
     "/resume": ("[ID]", "Open an earlier conversation"),
@@ -40,6 +42,7 @@ _KEYS = {
     "Enter": "Send; while fuse works, queue",
     "Ctrl+J": "New line",
     "Esc": "Interrupt",
+    "Esc Esc": "Rewind",
     "Shift+Tab": "Switch between smart and auto",
     "@, !": "Name a file; run a command in the sandbox",
     "Ctrl+R": "Search earlier messages",
@@ -71,6 +74,7 @@ class Commands:
         self._schedule = schedule
         self._leave = leave
         self._reports = Reports(conversation, screen)
+        self._rewinds = RewindDialog(conversation, prompts, self._show, self._then, self._resume)
 
     def descriptions(self) -> dict[str, str]:
         described = {name: description for name, (_, description) in BUILT_IN.items()}
@@ -156,29 +160,10 @@ class Commands:
         self._show([f"Verbose is {'on' if transcript.verbose else 'off'}."])
 
     async def _undo(self) -> None:
-        plan = {}
-        if self._conversation.state.loop_id:
-            plan = await self._conversation.control("loop.undo", apply=False)
-        changes = [one_line(f"{c['action']} {c['path']}") for c in plan.get("changes", ())]
-        skipped = [one_line(f"skip {s['path']}: {s['reason']}") for s in plan.get("skipped", ())]
-        if not changes:
-            self._show(["Nothing to undo.", *skipped])
-            return
-        title = f"Undo the changes to {count(len(changes), 'file')}?"
-        lines = changes + skipped
-        if plan["unfinished"]:
-            lines.append("That request never ended, so this also holds any edit of yours since.")
-        self._prompts.open(Confirmation(title, lines, self._then(self._apply_undo)))
+        await self._rewinds.undo()
 
-    async def _apply_undo(self, answer: str) -> None:
-        if answer != "y":
-            self._show(["Nothing was undone."])
-            return
-        done = await self._conversation.control("loop.undo", apply=True)
-        skipped = [one_line(f"skipped {s['path']}: {s['reason']}") for s in done["skipped"]]
-        files = count(len(done["changes"]), "file")
-        undid = f"Undid the changes to {files}. /undo brings them back; any commit stays."
-        self._show([undid, *skipped])
+    async def _rewind(self, number: str) -> None:
+        await self._rewinds.rewind(number)
 
     async def _compact(self) -> None:
         if not self._conversation.state.last_seq:

@@ -9,6 +9,7 @@ from fuse_client.shell.completion import take_suggestion
 from fuse_client.shell.shell import Shell
 
 _SECOND_PRESS_SECONDS = 2
+_SECOND_ESCAPE_SECONDS = 1
 
 
 def bindings(shell: Shell) -> KeyBindings:
@@ -17,7 +18,7 @@ def bindings(shell: Shell) -> KeyBindings:
     in_panel = Condition(lambda: prompts.active is not None) & ~is_searching
     in_draft = ~Condition(lambda: prompts.takes_text) & ~is_searching
     draft_is_empty = Condition(lambda: not draft.text)
-    pressed_at = -float("inf")
+    pressed_at = escaped_at = -float("inf")
 
     @keys.add("<any>", filter=in_panel)
     def type_or_answer(event: KeyPressEvent) -> None:
@@ -43,12 +44,19 @@ def bindings(shell: Shell) -> KeyBindings:
 
     @keys.add("escape", filter=~is_searching)
     def escape(_: KeyPressEvent) -> None:
+        nonlocal escaped_at
+        state, now = shell.conversation.state, time.monotonic()
+        second, escaped_at = now - escaped_at < _SECOND_ESCAPE_SECONDS, -float("inf")
         if prompts.dialog:
             prompts.open(None)
         elif draft.complete_state:
             draft.cancel_completion()
-        else:
+        elif state.working or state.waiting_messages:
             shell.interrupt()
+        elif second:
+            shell.schedule(lambda: shell.commands.run("/rewind", ""))
+        else:
+            escaped_at = now
 
     @keys.add("s-tab", filter=~is_searching)
     def toggle_mode(_: KeyPressEvent) -> None:

@@ -137,24 +137,6 @@ class Picker(Panel):
         return values
 
 
-@dataclass
-class Confirmation(Panel):
-    title: str = field()
-    lines: list[str]
-    chosen: Callable[[str], None]
-
-    def body(self, paint: Paint) -> list[str]:
-        return self.lines
-
-    def controls(self, width: int, paint: Paint, typed: str) -> list[str]:
-        return [f"{paint('[y]', 'bold')} yes   {paint('[n]', 'bold')} no"]
-
-    def press(self, key: str, typed: str) -> bool:
-        if mine := key.lower() in ("y", "n"):
-            self.chosen(key.lower())
-        return mine
-
-
 def _window(cursor: int, length: int) -> range:
     first = max(0, min(cursor - _VISIBLE_CHOICES // 2, length - _VISIBLE_CHOICES))
     return range(first, min(first + _VISIBLE_CHOICES, length))

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.document import Document
 
 from fuse_client.daemon.wire import Json
 from fuse_client.display import fetches
@@ -51,6 +52,10 @@ class Prompts:
         self.dialog = dialog
         self.field.reset()
         self._hold(_BETWEEN_ASKS_SECONDS)
+
+    def prefill(self, text: str) -> None:
+        """Puts a message in the input box for editing, before whatever is typed there."""
+        self._draft.document = Document("\n".join(filter(None, [text, self._draft.text])))
 
     def press(self, key: str) -> bool:
         return bool(self.active and self.active.press(key, self.field.text))

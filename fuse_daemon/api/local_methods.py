@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from fuse_daemon.api.checkpoint_methods import CheckpointMethods
 from fuse_daemon.api.describe import describe_loop, summary
 from fuse_daemon.api.jsonrpc import Method, Peer, Reply
 from fuse_daemon.api.loop_methods import LocalParams, LoopMethods
@@ -21,7 +22,7 @@ from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto import __version__
 from fuse_proto.local import socket_path
 
-_OPERATIONS = ("loop.diff", "loop.undo", "loop.jobs", "loop.mcp")
+_OPERATIONS = ("loop.jobs", "loop.mcp")
 
 
 class LocalMethods(LoopMethods):
@@ -57,6 +58,7 @@ class LocalMethods(LoopMethods):
             table[f"loop.{kind}"] = self.method(partial(self._control, kind))
         for name in _OPERATIONS:
             table[name] = partial(self._operate, name)
+        table |= CheckpointMethods(self._service, self).table()
         return {**super().table(), **table, "daemon.stop": self._shut_down}
 
     async def _resume(self, params: LocalParams) -> Json:
@@ -124,8 +126,6 @@ class LocalMethods(LoopMethods):
 
     async def _operate(self, name: str, params: Json, reply: Reply) -> None:
         hosted = await self._open(self.parse(params))
-        if name == "loop.undo" and hosted.working:
-            raise BadRequest("The loop is working. Wait for its answer, or interrupt it first.")
         for extension in hosted.parts.extensions:
             if operation := extension.operations().get(name):
                 return await reply(redact_record(hosted.builder.secrets, await operation(params)))

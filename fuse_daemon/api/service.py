@@ -7,8 +7,10 @@ from msgspec import Struct
 
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.events import Json
+from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.engine.hosting.loops import Loops
+from fuse_daemon.features.checkpoints.manager import CheckpointManager
 from fuse_daemon.services.audit.base import AuditLog
 
 
@@ -22,3 +24,5 @@ class Service(Struct, frozen=True):
     describe: Callable[[LoopRequest], Awaitable[Json]]
     # Deletes the files of a loop that was removed.
     forget: Callable[[str], Awaitable[None]]
+    # The checkpoints of a directory, and the secrets to keep out of what is shown of them.
+    checkpoints: Callable[[LoopRequest], tuple[CheckpointManager, Secrets]]

@@ -21,7 +21,7 @@ from fuse_daemon.engine.agent.marker_guard import MarkerGuard
 from fuse_daemon.engine.agent.subagents import Subagents
 from fuse_daemon.engine.ask_user import AskUser
 from fuse_daemon.engine.context import LoopContext
-from fuse_daemon.engine.extension import LoopExtension
+from fuse_daemon.engine.extension import ChangeHooks, LoopExtension
 from fuse_daemon.engine.gate.approval import Approvals
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode
 from fuse_daemon.engine.gate.asks import Asks
@@ -33,8 +33,9 @@ from fuse_daemon.engine.hosting.journal import Journal
 from fuse_daemon.engine.scratch import Scratch, remove_leftovers
 from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
 from fuse_daemon.engine.tool import Tool
-from fuse_daemon.features.checkpoints import manager as checkpoints
+from fuse_daemon.features.checkpoints import location as checkpoints
 from fuse_daemon.features.checkpoints.extension import Checkpoints
+from fuse_daemon.features.checkpoints.manager import CheckpointManager
 from fuse_daemon.features.mcp.extension import McpServers
 from fuse_daemon.features.research.citations import Citations
 from fuse_daemon.features.skills.extension import Skills
@@ -69,6 +70,11 @@ class LoopFactory(Struct, frozen=True):
 
     def secrets(self, loop_request: LoopRequest) -> Secrets:
         return loop_environment(loop_request, self.fuse_home).secrets
+
+    def checkpoints(self, loop_request: LoopRequest) -> tuple[CheckpointManager, Secrets]:
+        found = loop_environment(loop_request, self.fuse_home)
+        places = found.workspace, found.user_home, self.fuse_home
+        return CheckpointManager(found.loaded.config, *places), found.secrets
 
     async def forget(self, loop_id: str) -> None:
         """Deletes the files of a loop that was removed."""
@@ -150,10 +156,6 @@ class PreparedLoop(Struct, frozen=True):
         def tools() -> Mapping[str, Tool]:
             return {tool.spec.name: tool for extension in extensions for tool in extension.tools()}
 
-        async def before_change() -> None:
-            for extension in extensions:
-                await extension.before_change()
-
         def listen(event: Event) -> None:
             if event.depth == 0:
                 history.apply(event)
@@ -163,7 +165,9 @@ class PreparedLoop(Struct, frozen=True):
         journal.listeners.append(listen)
         headers = partial(self.factory.telemetry.headers, loop_id)
         services = AgentServices(
-            Dispatcher(gate, journal.emit, headers, before_change, MarkerGuard(self.secrets)),
+            Dispatcher(
+                gate, journal.emit, headers, ChangeHooks(extensions), MarkerGuard(self.secrets)
+            ),
             environment.secrets,
             journal.state,
             config.throughput.session_tokens,

@@ -40,7 +40,9 @@ async def open_service(
         tasks.start_soon(store.watch, host.changed_elsewhere)
         try:
             describe = partial(describe_new_loop, factory)
-            yield Service(fuse_home, config, Loops(host), audit, describe, factory.forget)
+            yield Service(
+                fuse_home, config, Loops(host), audit, describe, factory.forget, factory.checkpoints
+            )
         finally:
             with anyio.CancelScope(shield=True):
                 await host.drain(0)

@@ -1,8 +1,12 @@
 """The interface through which a feature adds tools, instructions and hooks to a loop."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+
+from msgspec import Struct
 
 from fuse_daemon.core.events import Event, Json, Node
+from fuse_daemon.engine.changes import Change, NoWayBack
 from fuse_daemon.engine.tool import Tool
 
 Operation = Callable[[Json], Awaitable[Json]]
@@ -20,7 +24,7 @@ class LoopExtension:
         return ""
 
     def operations(self) -> Mapping[str, Operation]:
-        """Returns the socket methods that it answers, such as `loop.diff`."""
+        """Returns the socket methods that it answers, such as `loop.jobs`."""
         return {}
 
     def observe(self, event: Event) -> None:
@@ -34,7 +38,15 @@ class LoopExtension:
         return text
 
     async def before_change(self) -> None:
-        """Before each allowed call of a tool that may change the workspace."""
+        """Before each call that may change the workspace, unless the policy denies it."""
+
+    async def secure_change(self, change: Change) -> NoWayBack | None:
+        """Next, before the verdict is recorded. Says why the call could not be undone."""
+        return None
+
+    def during_change(self, change: Change) -> AbstractAsyncContextManager[None]:
+        """Surrounds the run of that call. A FuseError on entering it becomes the call's result."""
+        return nullcontext()
 
     async def critique(self, answer: str, node: Node) -> str:
         """Returns why the model should repair its final answer, or an empty string."""
@@ -53,3 +65,22 @@ class LoopExtension:
 
     async def aclose(self) -> None:
         """Ends every process and connection. Shielded from cancellation."""
+
+
+class ChangeHooks(Struct, frozen=True):
+    """Runs the hooks of all extensions around a call that may change the workspace."""
+
+    extensions: Sequence[LoopExtension]
+
+    async def secure(self, change: Change) -> NoWayBack | None:
+        for extension in self.extensions:
+            await extension.before_change()
+        found = [await extension.secure_change(change) for extension in self.extensions]
+        return next(filter(None, found), None)
+
+    @asynccontextmanager
+    async def during(self, change: Change) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for extension in self.extensions:
+                await stack.enter_async_context(extension.during_change(change))
+            yield

@@ -41,6 +41,7 @@ class Layer(StrEnum):
     SMART_CONFIG = "smart_config"
     SANDBOX = "sandbox"
     UNATTENDED = "unattended"
+    CHECKPOINT = "checkpoint"
 
 
 class Concern(StrEnum):

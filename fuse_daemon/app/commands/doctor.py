@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.app.doctor.check import Check
+from fuse_daemon.app.doctor.checkpoints import check_checkpoints
 from fuse_daemon.app.doctor.protections import check_protections
 from fuse_daemon.app.doctor.setup import (
     check_config,
@@ -44,4 +45,10 @@ async def _check_all(home: Path) -> list[Check]:
         checks = [*check_config(loaded), *check_skills(loaded), await check_model(loaded)]
     except ConfigError as error:
         checks = [Check("config", "fail", str(error))]
-    return [*checks, await check_store(home), check_daemon(home), *await check_protections()]
+    return [
+        *checks,
+        await check_store(home),
+        check_checkpoints(home),
+        check_daemon(home),
+        *await check_protections(),
+    ]

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from itertools import groupby
 from typing import Protocol
 
@@ -13,6 +15,8 @@ from fuse_daemon.core.errors import explain
 from fuse_daemon.core.events import Draft, Emit, Json, Node
 from fuse_daemon.core.payloads import ToolCalled
 from fuse_daemon.engine.agent.marker_guard import MarkerGuard
+from fuse_daemon.engine.changes import Change, NoWayBack
+from fuse_daemon.engine.extension import ChangeHooks
 from fuse_daemon.engine.tool import CallContext, Objection, Ruling, Tool, ToolResult
 from fuse_daemon.services.models.base import ToolCall
 
@@ -31,6 +35,7 @@ class Gate(Protocol):
         objection: Objection | None = None,
         preview: Callable[[Json], Awaitable[str]] | None = None,
         typed_by_user: bool = False,
+        secure: Callable[[], Awaitable[NoWayBack | None]] | None = None,
     ) -> Ruling: ...
 
     async def conclude(self, ruling: Ruling, outcome: str, seconds: float) -> None: ...
@@ -40,7 +45,7 @@ class Dispatcher(Struct, frozen=True):
     gate: Gate
     emit: Emit
     headers: TraceHeaders
-    before_change: Callable[[], Awaitable[None]]
+    changes: ChangeHooks
     markers: MarkerGuard
 
     async def run_between(
@@ -115,6 +120,7 @@ class Dispatcher(Struct, frozen=True):
         except Exception as error:
             return ToolResult(explain(error), "error")
 
+        change, may_change = Change(call.name, args, context), tool.traits.changes_workspace
         ruling = await self.gate.decide(
             call.name,
             args,
@@ -122,15 +128,16 @@ class Dispatcher(Struct, frozen=True):
             objection=objection,
             preview=tool.preview,
             typed_by_user=typed_by_user,
+            secure=partial(self.changes.secure, change) if may_change else None,
         )
         if not ruling.allowed:
             return ToolResult(ruling.reason, "error")
         result = ToolResult("", "cancelled")
         started = time.monotonic()
         try:
-            if tool.traits.changes_workspace and not ruling.only_reads:
-                await self.before_change()
-            result = await tool.run(args, replace(context, human_approved=ruling.by_human))
+            tracked = may_change and not ruling.only_reads
+            async with self.changes.during(change) if tracked else nullcontext():
+                result = await tool.run(args, replace(context, human_approved=ruling.by_human))
         except Exception as error:
             result = ToolResult(explain(error), "error")
         finally:

@@ -15,6 +15,7 @@ from fuse_daemon.core.payloads import (
     UserInput,
     WorkspaceUndo,
 )
+from fuse_daemon.core.rewind_payloads import ConversationRewound
 from fuse_daemon.services.models.base import (
     AssistantMessage,
     Message,
@@ -81,8 +82,13 @@ def reply_event(reply: Reply, alias: str) -> ModelCallEnd:
 class History:
     def __init__(self, context_window: int) -> None:
         self.context_window = context_window
-        self.messages: list[Message] = []
         self.turn = 0
+        # Each rewind's seq and `to_seq`. After one, the holder of the loop folds the log again.
+        self.rewinds: list[tuple[int, int]] = []
+        self.clear()
+
+    def clear(self) -> None:
+        self.messages: list[Message] = []
         # Ours, for `messages`; and how far the provider's last count lay above it.
         self.estimated_tokens = 0
         self.uncounted_tokens = 0
@@ -96,7 +102,9 @@ class History:
     def apply(self, event: Event) -> None:
         match data := event.data:
             case TurnStart():
-                self.turn = event.turn
+                self.turn = max(self.turn, event.turn)
+            case ConversationRewound():
+                self.rewinds.append((event.seq, data.to_seq))
             case UserInput():
                 self._add_input(data)
             case ModelCallEnd():

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from fuse_daemon.core.errors import BadRequest, FuseError, NotFound
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.payloads import ClassifierReport
+from fuse_daemon.engine.changes import NoWayBack
 from fuse_daemon.engine.gate.approval import Approvals, Resolution
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode, automatic_answer
 from fuse_daemon.engine.gate.classifier import Classifier
@@ -23,7 +24,7 @@ from fuse_policy.judge import judge
 from fuse_policy.types import Call, Concern, Decision, Layer, Mode, Settings, Verdict
 
 # Judging parses and reads the disk, so it stays off the event loop. One thread shares the parsers.
-_JUDGING = ThreadPoolExecutor(1, "gate")
+JUDGING = ThreadPoolExecutor(1, "gate")
 _CANNOT_APPLY = Decision(Verdict.DENY, Layer.EDIT_SCOPE, "the change cannot be applied")
 
 
@@ -44,16 +45,26 @@ class LoopGate(Struct):
         objection: Objection | None = None,
         preview: Callable[[Json], Awaitable[str]] | None = None,
         typed_by_user: bool = False,
+        secure: Callable[[], Awaitable[NoWayBack | None]] | None = None,
     ) -> Ruling:
+        """`secure` takes the checkpoint of a call that may change something and may be allowed."""
         settings, place = self.settings, self.recorder.place
         case = GatedCall(Call(tool, args), call, settings.mode)
+        risk: NoWayBack | None = None
 
         async def judge_now() -> Decision:
-            return _with_objection(await self._judge(case.call, settings), objection, settings.mode)
+            judged = _with_objection(
+                await self._judge(case.call, settings), objection, settings.mode
+            )
+            return _with_risk(judged, risk, settings.mode)
 
         decision, opinion = await judge_now(), None
         if decision.verdict is Verdict.ASK and decision.gray and not typed_by_user:
             decision, opinion = await self._classify(case, decision)
+        only_reads = {segment.layer for segment in decision.segments} == {Layer.SAFELIST}
+        if secure and decision.verdict is not Verdict.DENY and not only_reads:
+            risk = await secure()
+            decision = _with_risk(decision, risk, settings.mode)
 
         if decision.verdict is not Verdict.ASK:
             seq = await self.recorder.record(case, decision, classifier=opinion)
@@ -80,7 +91,6 @@ class LoopGate(Struct):
             return Ruling(False, _refusal(decision, settled.decision))
         if decision.layer is Layer.VALVE and self.classifier:
             self.classifier.reopen_valve()
-        only_reads = {segment.layer for segment in decision.segments} == {Layer.SAFELIST}
         return Ruling(True, "", settled.by_human, settled.audit_seq, only_reads)
 
     async def review(self, tool: str, args: Json, call: CallContext) -> Ruling:
@@ -93,7 +103,7 @@ class LoopGate(Struct):
         work = partial(judge, call, settings, self.recorder.place, frozenset(self.approvals.grants))
         # An MCP call is judged by its name, which is quicker than the hop to the thread.
         quick = call.tool.startswith("mcp:")
-        return work() if quick else await asyncio.wrap_future(_JUDGING.submit(work))
+        return work() if quick else await asyncio.wrap_future(JUDGING.submit(work))
 
     async def _may_tell(
         self, failure: FuseError, call: Call, ask: Decision, settings: Settings
@@ -138,6 +148,15 @@ def _with_objection(decision: Decision, objection: Objection | None, mode: Mode)
     if decision.verdict is Verdict.DENY or mode is Mode.OFF:
         return decision
     return _for_a_person(decision, layer, objection.reason)
+
+
+def _with_risk(decision: Decision, risk: NoWayBack | None, mode: Mode) -> Decision:
+    if not risk or decision.verdict is Verdict.DENY:
+        return decision
+    if mode is Mode.OFF and not risk.asks_in_mode_off:
+        return decision
+    also = f" {decision.reason}" if decision.concerns else ""
+    return _for_a_person(decision, Layer.CHECKPOINT, risk.reason + also)
 
 
 def _for_a_person(decision: Decision, layer: Layer, reason: str) -> Decision:

@@ -23,6 +23,7 @@ from fuse_daemon.engine.gate.asks import Answer
 from fuse_daemon.engine.hosting.interfaces import LoopBuilder, LoopParts
 from fuse_daemon.engine.hosting.journal import Journal
 from fuse_daemon.engine.hosting.request import RequestRunner
+from fuse_daemon.engine.hosting.rewinds import AMEND, refold
 from fuse_daemon.services.store.base import LoopRecord, Mail, Status, Store
 from fuse_policy.types import Mode
 
@@ -85,6 +86,7 @@ class HostedLoop:
                 self.journal.listeners.append(self._switch_mode)
                 try:
                     await self.journal.replay()
+                    await refold(self.parts.agent.history, self._store, self.record.id)
                     await self._tie_loose_ends()
                     await self.read_mail()
                     if not self.working and self.record.status != "parked":
@@ -119,6 +121,9 @@ class HostedLoop:
                     self.journal.telemetry.received(self.record.id, mail.body.get("caller", ""))
                     self.queue.append(mail)
                     self._woken.set()
+                    continue
+                if mail.kind == AMEND and not self.working:
+                    await self._amend(mail)
                     continue
                 await self.journal.emit(consumed=[mail.id])
                 if not self.serving and not self.record.live:
@@ -200,6 +205,15 @@ class HostedLoop:
             turn = self.parts.agent.history.turn
             await self.journal.emit(self._draft(RequestFailed(result[1], turn, outcome)))
         return result
+
+    async def _amend(self, mail: Mail) -> None:
+        """Logs a rewind or an undo that another part of fuse has made."""
+        history = self.parts.agent.history
+        event = Draft(mail.body["kind"], mail.body["payload"], ROOT, history.turn)
+        parked = self._draft(LoopParked(history.turn, "", "done"))
+        self.record = replace(self.record, status="parked")
+        await self.journal.emit(event, parked, status="parked", consumed=[mail.id])
+        await refold(history, self._store, self.record.id)
 
     async def _park(self, status: Status, content: str) -> None:
         parked = LoopParked(self.parts.agent.history.turn, content, status)

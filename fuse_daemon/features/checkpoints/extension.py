@@ -1,98 +1,163 @@
-"""Takes a snapshot before a request first changes the workspace, and another when it ends."""
+"""Checkpoints a loop's changes, and objects to a change that could not be taken back."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import anyio
-from msgspec import Struct, field
+from anyio.abc import TaskStatus
 
-from fuse_daemon.core.errors import BadRequest, FuseError
-from fuse_daemon.core.events import Draft, Json
+from fuse_daemon.core.errors import FuseError, first_leaf
+from fuse_daemon.core.events import Draft, Event
 from fuse_daemon.core.payloads import WorkspaceUndo
+from fuse_daemon.engine.changes import Change, NoWayBack
 from fuse_daemon.engine.context import LoopContext
-from fuse_daemon.engine.extension import LoopExtension, Operation
-from fuse_daemon.features.checkpoints.manager import CheckpointManager, expire
-
-_NAMED_PATHS = 50
-
-
-class _Request(Struct, frozen=True):
-    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    begun: anyio.Event = field(default_factory=anyio.Event)
-    ending: anyio.Event = field(default_factory=anyio.Event)
-    ended: anyio.Event = field(default_factory=anyio.Event)
+from fuse_daemon.engine.extension import LoopExtension
+from fuse_daemon.features.checkpoints.conversation import is_user_request
+from fuse_daemon.features.checkpoints.helper import CheckpointTimeout
+from fuse_daemon.features.checkpoints.location import expire
+from fuse_daemon.features.checkpoints.manager import CheckpointManager
+from fuse_daemon.features.checkpoints.tracker import RequestTracker
+from fuse_daemon.features.checkpoints.unsaved import edited_path, endangered
+from fuse_daemon.features.checkpoints.wording import some_of
 
 
 class Checkpoints(LoopExtension):
     def __init__(self, context: LoopContext) -> None:
         self._context = context
+        places = context.workspace, context.user_home, context.fuse_home
         self._manager = CheckpointManager(
-            context.config, context.workspace, context.user_home, context.fuse_home
+            context.config, *places, self._tell_user, context.principal.remote
         )
-        self._request: _Request | None = None
-        self._undoing = anyio.Lock()
-        # It lasts for the rest of the loop, since trying again would cost each request as much.
-        self._failure = ""
+        self._request_seq = 0
+        self._tracker: RequestTracker | None = None
+        self._starting = anyio.Lock(fast_acquire=True)
+        self._release, self._released = anyio.Event(), anyio.Event()
+        # It lasts for the request, since each further try would cost as much.
+        self._timeout: CheckpointTimeout | None = None
+        # The calls that the gate was told have no checkpoint, by node and id.
+        self._unprotected: set[tuple[str, str]] = set()
+        self._told: set[str] = set()
+        self._named: set[str] = set()
 
-    def operations(self) -> Mapping[str, Operation]:
-        return {"loop.diff": self._diff, "loop.undo": self._undo}
+    def observe(self, event: Event) -> None:
+        if is_user_request(event):
+            self._request_seq = event.seq
 
     async def expand_input(self, text: str) -> str:
         # Here, so that the model hears of `fuse undo` before the input that followed it.
-        await self._tell(self._manager.take_undo_note(self._context.loop_id))
+        if undone := self._manager.take_undo_note(self._context.loop_id):
+            await self._context.emit(Draft.of(WorkspaceUndo(undone)))
         return text
 
-    async def before_change(self) -> None:
-        if self._request is None and not self._failure:
-            self._request = _Request()
-            self._context.tasks.start_soon(self._cover, self._request)
-        if self._request:
-            await self._request.begun.wait()
+    async def secure_change(self, change: Change) -> NoWayBack | None:
+        if self._manager.holds_home:
+            cause = "it holds the home directory, and so its keys"
+            await self._tell_user(f"No checkpoints of this workspace, so no undo: {cause}.")
+            unsaved = [""]
+        else:
+            try:
+                unsaved = await self._checkpoint()
+            except FuseError as error:
+                self._unprotected.add((change.call.node.id, change.call.id))
+                await self._tell_user(
+                    f"The checkpoint failed: {error}. Changes ask until one works."
+                )
+                reason = f"Its checkpoint failed, so it could not be undone: {error}."
+                return NoWayBack(reason, asks_in_mode_off=True)
+        if unsaved and (paths := await endangered(change, unsaved, self._context)):
+            return NoWayBack(f"It may destroy {some_of(paths)}, which no checkpoint holds.")
+        return None
+
+    @asynccontextmanager
+    async def during_change(self, change: Change) -> AsyncIterator[None]:
+        key, tracker = (change.call.node.id, change.call.id), self._tracker
+        if key in self._unprotected or self._manager.holds_home:
+            self._unprotected.discard(key)
+            yield
+            return
+        try:
+            if tracker is None:
+                raise FuseError("its process has ended")
+            path = edited_path(change, self._context)
+            call = await tracker.begin_call(change.call.id, [path] if path else None)
+        except FuseError as error:
+            raise FuseError(f"Not run, as its checkpoint failed: {error}. Try it again.") from None
+        try:
+            yield
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._end_call(tracker, call)
 
     async def end_request(self) -> None:
-        if request := self._request:
-            if not request.begun.is_set():
-                request.scope.cancel()
-            request.ending.set()
-            await request.ended.wait()
-            self._request = None
+        if (tracker := self._tracker) and tracker.has_run_a_call and not self._timeout:
+            with suppress(FuseError):  # The next snapshot, of any loop, makes up for it.
+                await tracker.snapshot(last=True)
+        await self._stop_tracker()
+        self._timeout = None
+        self._unprotected.clear()
 
     async def aclose(self) -> None:
         await self.end_request()
-        if self._manager.has(self._context.loop_id):
+        if self._manager.store.exists():
             await anyio.to_thread.run_sync(expire, self._context.fuse_home)
 
-    async def _cover(self, request: _Request) -> None:
+    async def _checkpoint(self) -> list[str]:
+        """Returns the paths that it does not hold."""
+        if self._timeout:
+            raise self._timeout
+        async with self._starting:
+            if self._tracker and not self._tracker.is_alive:
+                await self._stop_tracker()
+            if self._tracker is None:
+                self._release, self._released = anyio.Event(), anyio.Event()
+                await self._context.tasks.start(self._hold_tracker)
+            tracker = self._tracker
+        assert tracker
         try:
-            with request.scope:
-                async with self._undoing, self._manager.request(self._context.loop_id):
-                    request.begun.set()
-                    await request.ending.wait()
-        except (FuseError, OSError) as error:
-            self._failure = f"No checkpoints of this workspace, so no undo: {error}."
-            with suppress(FuseError):
-                await self._context.notice(self._failure)
+            await tracker.snapshot()
+        except CheckpointTimeout as timeout:
+            self._timeout = timeout
+            await self._stop_tracker()
+            raise
+        await self._name_unsaved(tracker.unsaved)
+        return tracker.unsaved
+
+    async def _end_call(self, tracker: RequestTracker, call: dict[str, object]) -> None:
+        try:
+            if lost := await tracker.end_call(call):
+                await self._tell_user(f"A call deleted {some_of(lost)}, which no checkpoint holds.")
+        except FuseError as error:
+            await self._tell_user(f"The checkpoint failed: {error}. Changes ask until one works.")
+
+    async def _hold_tracker(self, task_status: TaskStatus[None]) -> None:
+        """One process takes all the snapshots of a request, as its start is slow."""
+        try:
+            async with self._manager.helper() as helper:
+                loop_id = self._context.loop_id
+                self._tracker = RequestTracker(helper, loop_id, lambda: self._request_seq)
+                task_status.started()
+                await self._release.wait()
+        except ExceptionGroup as group:
+            raise first_leaf(group) from None
         finally:
-            request.begun.set()
-            request.ended.set()
+            self._tracker = None
+            self._released.set()
 
-    async def _diff(self, params: Json) -> Json:
-        if self._failure:
-            raise FuseError(self._failure)
-        return await self._manager.diff(self._context.loop_id)
+    async def _stop_tracker(self) -> None:
+        if self._tracker:
+            self._release.set()
+            await self._released.wait()
 
-    async def _undo(self, params: Json) -> Json:
-        if self._failure:
-            raise FuseError(self._failure)
-        if self._request:
-            raise BadRequest("A request is changing the workspace. Wait for it, or stop it.")
-        async with self._undoing:
-            undone = await self._manager.undo(self._context.loop_id, params.get("apply") is True)
-        # After `fuse undo`, this one brings back the files that the model still knows.
-        if undone["applied"] and not self._manager.take_undo_note(self._context.loop_id):
-            await self._tell([change["path"] for change in undone["changes"]])
-        return undone
+    async def _name_unsaved(self, unsaved: list[str]) -> None:
+        if new := [path for path in unsaved if path not in self._named]:
+            self._named.update(new)
+            await self._tell_user(
+                f"Too large or unreadable for a checkpoint, so no undo: {some_of(new)}."
+            )
 
-    async def _tell(self, undone: list[str]) -> None:
-        if undone:
-            await self._context.emit(Draft.of(WorkspaceUndo(undone[:_NAMED_PATHS])))
+    async def _tell_user(self, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            with suppress(FuseError):
+                await self._context.notice(os.fsencode(text).decode(errors="backslashreplace"))

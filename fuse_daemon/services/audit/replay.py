@@ -18,7 +18,7 @@ _AFTER_AN_ASK = {Layer.CLASSIFIER, Layer.CACHE, Layer.VALVE, Layer.HUMAN, Layer.
 
 def policy_verdict(record: Json) -> Verdict | None:
     """What the config said. None for an answer to an ask, and for what no permission decides."""
-    if record["answers"] is not None or record["layer"] == Layer.MEDIATION:
+    if record["answers"] is not None or record["layer"] in (Layer.MEDIATION, Layer.CHECKPOINT):
         return None
     # A request that carries a secret is refused under any config.
     if record["layer"] == Layer.FETCH_FLOOR and REDACTED in str(record["args"]):

@@ -166,14 +166,13 @@ def test_a_bug_in_the_shell_ends_it_with_its_cause_and_the_way_back(terminal):
     assert "--continue" in text.replace("\n", "")
 
 
-def test_undo_warns_that_a_request_which_never_ended_holds_later_edits(fuse, model, shell):
+def test_undo_warns_that_a_request_which_never_ended_may_hold_the_users_edits(fuse, model, shell):
     model.script(call("bash", command="touch made; sleep 99"), say("picked up"))
     fuse.run("--detach", "--mode", "off", "go")
     wait_for((fuse.workspace / "made").exists)
     (daemon := fuse.daemon()).kill()
     wait_for(lambda: is_gone(daemon))
-    (fuse.workspace / "mine").touch()
     screen = shell("--continue")
     screen.wait_until(lambda text: "picked up" in text and idle(text))
     screen.enter("/undo")
-    assert "any edit of yours" in screen.wait_for("delete mine", "[y] yes")
+    assert "any edit of yours" in screen.wait_for("delete  made", "[y] yes")

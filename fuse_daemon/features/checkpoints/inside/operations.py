@@ -1,107 +1,140 @@
-"""Reads orders from stdin and prints their answers, as lines of JSON."""
+"""The helper's entry point. It reads orders from stdin and prints answers, as lines of JSON.
+
+The first line is its setup. Each order runs under the store's lock, on the state as it is on disk.
+"""
 
 import fcntl
 import json
 import os
+import select
 import sys
-import time
+from collections.abc import Callable
+from contextlib import suppress
 
-from fuse_daemon.features.checkpoints.inside import snapshot
-from fuse_daemon.features.checkpoints.inside.store import Refusal, Store, split
+from fuse_daemon.features.checkpoints.inside import journal, retention
+from fuse_daemon.features.checkpoints.inside.process import CheckpointFailure, GitFailure
+from fuse_daemon.features.checkpoints.inside.recording import record
+from fuse_daemon.features.checkpoints.inside.repository import Repository
+from fuse_daemon.features.checkpoints.inside.scan import Scanner
+from fuse_daemon.features.checkpoints.inside.store import Store, StoreDamaged
+from fuse_daemon.features.checkpoints.inside.versions import is_unsaved
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fuse_daemon.features.checkpoints.inside.store import Json
 
-MAX_DIFF_BYTES = 1 << 20
-_MAX_DIFF_PATHS = 2000
-_MAX_SKIPPED = 1000
+_MAX_NAMED = 10_000
 
 
-def begin(store: Store, order: "Json") -> "Json":
-    now = snapshot.take(store, order["hidden"], whole=True)
-    requests = _closed(store.requests(order["loop"]), now)
-    store.record(order["loop"], [*requests, {"time": time.time(), "before": now}])
-    return {}
+class Helper:
+    def __init__(self, setup: "Json") -> None:
+        self._setup = setup
+        self.store = Store(setup["store"], setup["workspace"], setup["git"])
+        self._request = os.urandom(8).hex()
+        self._alive = -1
+        self.in_call = False
 
+    def answer(self, order: "Json") -> "Json":
+        store = self.store
+        try:
+            os.chdir(store.workspace)
+            with open(f"{store.path}/lock", "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                try:
+                    answer = self._attempt(order)
+                except StoreDamaged as damage:
+                    store.set_aside(str(damage))
+                    answer = self._attempt(order)
+        except CheckpointFailure as error:
+            answer = {"error": str(error)}
+        except OSError as error:
+            answer = {"error": f"{error.strerror}{f': {error.filename}' if error.filename else ''}"}
+        notices, store.notices = store.notices, []
+        return answer | {"id": order["id"], "notices": notices}
 
-def end(store: Store, order: "Json") -> "Json":
-    now = snapshot.take(store, order["hidden"])
-    store.record(order["loop"], _closed(store.requests(order["loop"]), now, unfinished=False))
-    store.trim()
-    return {}
+    def beat(self) -> None:
+        with suppress(OSError):
+            os.utime(self._alive)
 
+    def _attempt(self, order: "Json") -> "Json":
+        store, setup = self.store, self._setup
+        try:
+            store.load()
+            repository = Repository.find(store, setup["repository"])
+            scanner = Scanner(store, repository, setup["hidden"], setup["rebuildable"])
+            if store.exists("loops"):
+                from fuse_daemon.features.checkpoints.inside.migration import migrate
 
-def diff(store: Store, order: "Json") -> "Json":
-    """From the loop's first snapshot to now, for the files that its requests changed."""
-    if not (requests := store.requests(order["loop"])):
-        return {"diff": ""}
-    now, paths = snapshot.take(store, order["hidden"]), set()
-    for request in _closed(requests, now):
-        trees = request["before"]["tree"], request["after"]["tree"]
-        paths.update(split(store.git("diff-tree", "-r", "-z", "--name-only", *trees)))
-    if not paths:
-        return {"diff": ""}
-    only = paths if len(paths) <= _MAX_DIFF_PATHS else ()
-    running = store.start(
-        "diff-tree", "-p", requests[0]["before"]["tree"], now["tree"], "--", *only
-    )
-    patch = running.output(limit=MAX_DIFF_BYTES)
-    cut = "\n[The rest is cut off.]\n" if len(patch) == MAX_DIFF_BYTES else ""
-    return {"diff": patch.decode(errors="replace") + cut}
+                migrate(store, repository, scanner)
+            operation: Callable[[Store, Repository | None, Scanner, Json], Json] = self._track
+            if order["operation"] != "track":
+                from fuse_daemon.features.checkpoints.inside.reverting import OPERATIONS
 
+                operation = OPERATIONS[order["operation"]]
+            return operation(store, repository, scanner, order)
+        except GitFailure:
+            store.check_index()
+            raise
+        finally:
+            with suppress(OSError):
+                store.discard()
 
-def undo(store: Store, order: "Json") -> "Json":
-    """An undo is recorded like a request, so the next one takes it back."""
-    from fuse_daemon.features.checkpoints.inside import restore
+    def _track(
+        self, store: Store, repository: Repository | None, scanner: Scanner, order: "Json"
+    ) -> "Json":
+        """Takes a snapshot, and then notes which calls of this request run from here on."""
+        # A call's start needs no snapshot just after one, unless another call ends with it.
+        known = store.state["requests"].get(self._request)
+        fresh = known and not order["snapshot"] and all(c in order["calls"] for c in known["calls"])
+        steps = [] if fresh else record(store, repository, scanner)
+        requests = store.state["requests"]
+        if order["last"]:
+            requests.pop(self._request, None)
+            store.state["ended"] += 1
+        else:
+            self._show_life()
+            requests[self._request] = {name: order[name] for name in ("loop", "seq", "calls")}
+            if journal.covered_from(store, order["loop"]) is None:
+                journal.cover_from(store, order["loop"], order["seq"])
+        store.commit()
+        self.in_call = bool(order["calls"])
+        for name in set(store.names("running")) - requests.keys():
+            store.remove(f"running/{name}")
+        if retention.is_due(store):
+            with suppress(GitFailure, OSError):  # It needs room, and is tried again.
+                retention.trim(store)
+        unindexed = store.state["unindexed"]
+        lost = (
+            path
+            for step in steps
+            if step["request"] == self._request and step["source"] != "outside"
+            for path, (old, new) in step["changes"].get("files", {}).items()
+            if is_unsaved(old) and new is None
+        )
+        unsaved = (path for path, (_, version) in unindexed.items() if is_unsaved(version))
+        return {"unsaved": sorted(unsaved)[:_MAX_NAMED], "lost": sorted(lost)[:_MAX_NAMED]}
 
-    if not (recorded := store.requests(order["loop"])):
-        return {"changes": [], "skipped": [], "applied": False}
-    now = snapshot.take(store, order["hidden"])
-    requests = _closed(recorded, now)
-    last: Json = requests[-1] if requests else {"before": now, "after": now}
-    sides = (restore.contents(store, side) for side in (last["before"], last["after"], now))
-    plan = restore.plan(store, *sides)
-    if applied := bool(order["apply"] and plan.actions):
-        store.record(order["loop"], [*requests, {"time": time.time(), "before": now}])
-        restore.apply(store, plan)
-        # A restored file may be one that only the user's index brings into a snapshot.
-        store.save("state", store.load("state") | {"user_index": 0})
-        end(store, order)
-    skipped = list(plan.skipped.items())[:_MAX_SKIPPED]
-    return {
-        "changes": [{"path": _shown(p), "action": action} for p, action in plan.actions.items()],
-        "skipped": [{"path": _shown(p), "reason": reason} for p, reason in skipped],
-        "applied": applied,
-        "unfinished": last.get("unfinished", False),
-    }
-
-
-def _closed(requests: "list[Json]", now: "Json", unfinished: bool = True) -> "list[Json]":
-    """Ends a request that is still open, and drops it if it changed nothing.
-
-    An `unfinished` one is ended late, and so may hold edits of the user's.
-    """
-    ending = {"after": now, "unfinished": unfinished}
-    ended = (request if "after" in request else request | ending for request in requests)
-    return [request for request in ended if request["before"] != request["after"]]
-
-
-def _shown(path: str) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")
+    def _show_life(self) -> None:
+        if not self.store.exists(name := f"running/{self._request}"):
+            self._alive = os.open(f"{self.store.path}/{name}", os.O_WRONLY | os.O_CREAT, 0o600)
+            fcntl.flock(self._alive, fcntl.LOCK_EX)
+        self.beat()
 
 
 def main() -> None:
-    operations = {"begin": begin, "end": end, "diff": diff, "undo": undo}
-    for order in map(json.loads, sys.stdin):
-        try:
-            os.chdir(order["workspace"])
-            # New directories get the workspace's own permissions.
-            os.umask(~os.stat(".").st_mode & 0o077)
-            with open(f"{order['store']}/lock", "w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                store = Store(order["store"], order["workspace"], order["git"])
-                answer = operations[order["operation"]](store, order)
-        except (Refusal, OSError) as error:
-            answer = {"error": str(error)}
-        print(json.dumps(answer), flush=True)
+    helper, pending = None, b""
+    while True:
+        while helper and helper.in_call:
+            if select.select([0], [], [], journal.HEARTBEAT_SECONDS)[0]:
+                break
+            helper.beat()
+        if not (chunk := os.read(0, 1 << 16)):
+            return
+        *lines, pending = (pending + chunk).split(b"\n")
+        for message in map(json.loads, lines):
+            if helper:
+                print(json.dumps(helper.answer(message)), file=sys.stdout, flush=True)
+            else:
+                helper = Helper(message)
+                # New directories get the workspace's own permissions.
+                os.umask(~os.stat(message["workspace"]).st_mode & 0o077)

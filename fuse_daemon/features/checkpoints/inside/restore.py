@@ -1,132 +1,92 @@
-"""Works out what undoing a request means today, and does it."""
+"""Brings files back. Each is replaced in one step, and only if it is still as the plan found it."""
 
 import os
-import tempfile
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
-from fuse_daemon.features.checkpoints.inside.snapshot import is_plain_path, usual_mode
-from fuse_daemon.features.checkpoints.inside.store import Store, joined, split
+from fuse_daemon.features.checkpoints.inside import versions
+from fuse_daemon.features.checkpoints.inside.plan import MISSING
+from fuse_daemon.features.checkpoints.inside.scan import PARTIAL_FILE, ancestors
+from fuse_daemon.features.checkpoints.inside.store import Store
+from fuse_daemon.features.checkpoints.inside.versions import LINK, Contents, content_id
 
-_SYMLINK = -1
-_BATCH = 8
-
-# A blob and its permissions.
-Entry = tuple[str, int]
-
-
-@dataclass(frozen=True, slots=True)
-class Contents:
-    files: dict[str, Entry]
-    left_out: frozenset[str]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fuse_daemon.features.checkpoints.inside.store import Json
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
-    # What each path is to become. None deletes it.
-    targets: dict[str, Entry | None]
-    actions: dict[str, str]
-    skipped: dict[str, str]
+def restore_files(store: Store, contents: Contents, changes: "Json") -> dict[str, str]:
+    """Returns the cause for each file that could not be done."""
+    failed: dict[str, str] = {}
 
-
-def contents(store: Store, snapshot: dict[str, Any]) -> Contents:
-    extras, files = store.load(f"extras/{snapshot['extras']}"), {}
-    for line in split(store.git("ls-tree", "-rz", snapshot["tree"])):
-        facts, _, path = line.partition("\t")
-        kind, _, blob = facts.split()
-        mode = extras["modes"].get(path, usual_mode(extras["usual"], kind == "100755"))
-        files[path] = (blob, _SYMLINK if kind == "120000" else mode)
-    return Contents(files, frozenset(extras["left_out"]))
-
-
-def plan(store: Store, before: Contents, after: Contents, now: Contents) -> Plan:
-    changed = {path for path, _ in before.files.items() ^ after.files.items()}
-    unseen = _ignored(store, before, [path for path in changed if path not in before.files])
-    result = Plan({}, {}, {})
-    for path in sorted(changed | (before.left_out ^ after.left_out)):
-        old, current = before.files.get(path), now.files.get(path)
-        if path in before.left_out or path in after.left_out:
-            result.skipped[path] = "too large or unreadable, so not in the checkpoint"
-        elif current == old:
-            continue
-        elif path in unseen:
-            result.skipped[path] = "ignored by git before the request, so not in the checkpoint"
-        elif current != after.files.get(path) or path in now.left_out:
-            result.skipped[path] = "edited since"
-        else:
-            result.targets[path] = old
-            result.actions[path] = "delete" if not old else "revert" if current else "restore"
-    return result
-
-
-def apply(store: Store, plan: Plan) -> None:
-    """Moves to `skipped` whatever cannot be done."""
-    # Deletions first: a file may have taken the place of a directory, or the reverse.
-    paths = sorted(plan.targets, key=lambda path: plan.targets[path] is not None)
-    for start in range(0, len(paths), _BATCH):
-        batch = {path: plan.targets[path] for path in paths[start : start + _BATCH]}
-        blobs = _blobs(store, [entry[0] for entry in batch.values() if entry])
-        for path, entry in batch.items():
-            try:
-                if not is_plain_path(store, path):
-                    raise OSError(0, "a symbolic link is in the way")
-                if plan.actions[path] == "restore" and os.path.lexists(path):
-                    raise OSError(0, "something else is there now")
-                if entry:
-                    _write(path, blobs[entry[0]], entry[1])
-                else:
+    def attempt(path: str, content: bytes | str | None) -> None:
+        now, target = changes[path]
+        try:
+            if not versions.is_plain_path(store, path):
+                raise OSError(0, "a symbolic link is in the way")
+            if versions.version_on_disk(store, path) != now:
+                raise OSError(0, "it has just been edited")
+            with _writable_folder(path):
+                if content is None:
                     os.unlink(path)
-                    with suppress(OSError):
-                        os.removedirs(os.path.dirname(path))
-            except OSError as error:
-                plan.skipped[path] = str(error.strerror)
-                del plan.actions[path]
+                else:
+                    write_file(path, content, target.partition(" ")[0])
+        except OSError as error:
+            failed[path] = str(error.strerror)
+
+    # Deletions first: a file may have taken the place of a directory, or the reverse.
+    by_content: dict[str, list[str]] = {}
+    for path, (_, target) in sorted(changes.items()):
+        by_content.setdefault(content_id(target), []).append(path)
+    for path in by_content.pop("", []):
+        attempt(path, None)
+        with suppress(OSError):
+            os.removedirs(os.path.dirname(path))
+    for content in list(by_content):
+        if (copy := contents.copy_of(content)) and versions.file_id(copy) == content:
+            for path in by_content.pop(content):
+                attempt(path, copy)
+    for content, blob in contents.read(list(by_content)):
+        for path in by_content.pop(content):
+            attempt(path, blob)
+    return failed | {path: MISSING for paths in by_content.values() for path in paths}
 
 
-def _write(path: str, content: bytes, mode: int) -> None:
+def write_file(path: str, content: bytes | str, mode: str) -> None:
+    """`content` is the bytes, or the path of a copy."""
     folder = os.path.dirname(path) or "."
     os.makedirs(folder, exist_ok=True)
-    new = f"{folder}/.fuse-{os.urandom(6).hex()}"
+    new = f"{folder}/{PARTIAL_FILE}"
+    with suppress(FileNotFoundError):
+        os.unlink(new)
     try:
-        if mode == _SYMLINK:
+        if mode == LINK:
             os.symlink(content, os.fsencode(new))
         else:
             with open(os.open(new, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(content)
-                os.fchmod(file.fileno(), mode)
+                if isinstance(content, str):
+                    versions.clone(content, file.fileno())
+                else:
+                    file.write(content)
+                os.fchmod(file.fileno(), int(mode, 8))
+        if os.path.isdir(path) and not os.path.islink(path):
+            for empty, _, _ in os.walk(path, topdown=False):
+                os.rmdir(empty)
         os.rename(new, path)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(new)
 
 
-def _blobs(store: Store, ids: list[str]) -> dict[str, bytes]:
-    asked = "".join(f"{blob}\n" for blob in ids).encode()
-    data = store.git("cat-file", "--batch", stdin=asked) if ids else b""
-    blobs, position = {}, 0
-    for blob in ids:
-        start = data.index(b"\n", position) + 1
-        end = start + int(data[position:start].split()[2])
-        blobs[blob], position = data[start:end], end + 1
-    return blobs
-
-
-def _ignored(store: Store, before: Contents, paths: list[str]) -> set[str]:
-    """Those that may have been there all along, and only look new since a .gitignore changed."""
-    if not paths:
-        return set()
-    rules = {
-        path: blob
-        for path, (blob, mode) in before.files.items()
-        if os.path.basename(path) == ".gitignore" and mode != _SYMLINK
-    }
-    blobs = _blobs(store, list(rules.values()))
-    with tempfile.TemporaryDirectory(dir=store.path) as tree:
-        for path, blob in rules.items():
-            _write(f"{tree}/{path}", blobs[blob], 0o600)
-        check = ("-C", tree, "check-ignore", "--no-index", "-z", "--stdin")
-        # With ./ in front, no name is taken for a pathspec's magic.
-        asked = joined([f"./{path}" for path in paths])
-        running = store.start(*check, stdin=asked, GIT_WORK_TREE=tree, GIT_LITERAL_PATHSPECS="0")
-        return {path[2:] for path in split(running.output(succeeds=(0, 1)))}
+@contextmanager
+def _writable_folder(path: str) -> Iterator[None]:
+    """A command may have made the folder read-only."""
+    folder = next(filter(os.path.isdir, reversed([".", *ancestors(path)])))
+    if (mode := os.stat(folder).st_mode) & 0o200:
+        yield
+        return
+    os.chmod(folder, mode | 0o200)
+    try:
+        yield
+    finally:
+        os.chmod(folder, mode)

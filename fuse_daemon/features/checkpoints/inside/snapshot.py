@@ -1,151 +1,227 @@
-"""Takes a snapshot: a git tree, and the extras that a tree cannot hold.
+"""Saves the files that changed since the last snapshot, and returns their old and new versions.
 
-The extras are `modes` (permissions other than the `usual` ones) and `left_out` (files too large or
-unreadable, whose absence from the tree does not mean that they did not exist).
+Besides the index, the state holds:
+- `usual`, `modes`: the usual permissions, and those of the files that have others.
+- `recent`: the files so young that git, which may compare whole seconds, could miss a change.
+- `data`: the size of each saved file that counts against the budget for ignored data.
+- `unindexed`: signature and version of the large files that are copied, and of what is unsaved.
+- `rebuildable`: the ignored folders that a marker shows to be a tool's output.
 """
 
+import errno
 import os
 import stat
 import time
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 
-from fuse_daemon.features.checkpoints.inside.store import Refusal, Store, joined, split
+from fuse_daemon.features.checkpoints.inside import budget, file_index, versions
+from fuse_daemon.features.checkpoints.inside.process import split
+from fuse_daemon.features.checkpoints.inside.repository import Repository, differences
+from fuse_daemon.features.checkpoints.inside.retention import is_over_hard_limit
+from fuse_daemon.features.checkpoints.inside.scan import Scanner, ancestors
+from fuse_daemon.features.checkpoints.inside.store import Store
+from fuse_daemon.features.checkpoints.inside.versions import UNSAVED, is_unsaved, signature
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fuse_daemon.features.checkpoints.inside.store import Json
 
-MAX_FILES = 200_000
-MAX_BYTES = 1 << 30
-MAX_FILE_BYTES = 32 << 20
-# Git may compare times in whole seconds, and then misses a second change within one.
-_RECENT_SECONDS = 1.1
-_PACK_FROM_FILES = 500
-_FILES_PER_PACK = 10_000
-_PLACEHOLDER = ".fuse-placeholder"
+Files = dict[str, os.stat_result]
+
+_RECENT_NS = 1_100_000_000
+# The kernel stamps files with a clock that ticks at least this often.
+_TICK_NS = 10_000_000
+_COPY_FROM_BYTES = 1 << 20
+# The event log is on the same disk, and must be able to record the failure.
+_SPARE_BYTES = 1 << 20
 
 
-def usual_mode(usual: int, executable: bool) -> int:
-    return usual | 0o111 if executable else usual
+class Snapshot:
+    def __init__(self, store: Store, repository: Repository | None, scanner: Scanner) -> None:
+        self._store, self._repository, self._scanner = store, repository, scanner
+        self._state, self._started = store.state, time.time_ns()
+        self._first = "index" not in store.state
+        for name in ("modes", "recent", "data", "unindexed"):
+            self._state.setdefault(name, {})
+        self._state.setdefault("rebuildable", [])
+        # The paths among the changes that git ignores.
+        self.ignored: set[str] = set()
+
+    def take(self, tracked: dict[str, str], also: Iterable[str] = ()) -> "Json":
+        """`tracked` are changed entries of the user's index. Their files count in any folder."""
+        store, state, scanner = self._store, self._state, self._scanner
+        file_index.check_present(store)
+        was_hidden, state["hidden"] = state.get("hidden", scanner.hidden), scanner.hidden
+        if was_hidden != scanner.hidden:
+            self._drop_hidden()
+        if not state["requests"]:
+            self._reconsider()
+        unindexed = state["unindexed"]
+        skipped = {*state["rebuildable"], *(path for path in unindexed if path.endswith("/"))}
+        known, unknown, rebuildable = scanner.scan(skipped)
+        state["rebuildable"] = [*filter(os.path.isdir, state["rebuildable"]), *rebuildable]
+        # Once a file leaves the user's index, `git gc` may drop the content that was borrowed.
+        named = {*tracked, *also}
+        known |= (named - scanner.matching(scanner.hidden, named)) | self._changed_again()
+        same = {path for path, (old, _) in unindexed.items() if _signature(path) == old}
+        paths = (known | unknown | unindexed.keys()) - same
+        if not paths and not self._first:
+            return {}
+
+        files = self._examine(paths)
+        state.setdefault("usual", _usual_mode(files))
+        old = file_index.versions(store, file_index.start_listing(store, paths), paths)
+        indexed = list(old)
+        old |= {path: unindexed.pop(path)[1] for path in paths & unindexed.keys()}
+        self.ignored = paths & state["data"].keys()
+        for path in paths:
+            for name in ("modes", "recent", "data"):
+                state[name].pop(path, None)
+        new = self._save(files, indexed, tracked, {p for p in files if p not in old})
+        for folder in (path for path in paths if path.endswith("/") and os.path.isdir(path)):
+            self._leave_out(folder)
+        new |= {path: version for path, (_, version) in unindexed.items() if path not in same}
+        if self._first:
+            return {}
+
+        changes = differences(old, new)
+        # A file that was out of sight may have been there all along.
+        appeared = {path for path in changes if path not in old}
+        unseen = scanner.matching(was_hidden, appeared) if was_hidden != scanner.hidden else set()
+        for path in appeared:
+            if scanner.is_always_rebuildable(path) or not skipped.isdisjoint(ancestors(path)):
+                unseen.add(path)
+        return {path: change for path, change in changes.items() if path not in unseen}
+
+    def _save(
+        self, files: Files, indexed: list[str], tracked: dict[str, str], unknown: set[str]
+    ) -> dict[str, str]:
+        store, state = self._store, self._state
+        borrowed = self._borrow(files, tracked) if self._first and tracked else set()
+        if self._first and tracked:
+            indexed = list((files.keys() & tracked.keys()) - borrowed)
+        sizes = {path: status.st_size for path, status in files.items() if path not in borrowed}
+        unreadable = {p for p in sizes if not _is_link(files[p]) and not os.access(p, os.R_OK)}
+        untracked = (sizes.keys() & (unknown | self.ignored)) - {p for p in tracked if tracked[p]}
+        groups = budget.ignored_groups(self._scanner, untracked)
+        self.ignored = (self.ignored - sizes.keys()) | groups.keys()
+        large = {path for path, size in sizes.items() if size > budget.MAX_FILE_BYTES}
+        data = {path: sizes[path] for path in (groups.keys() | large) - unreadable}
+        sources = {path: sizes[path] for path in sizes.keys() - data.keys() - unreadable}
+        room = budget.MAX_DATA_BYTES - sum(state["data"].values())
+        full = is_over_hard_limit(store)
+        left_out, folders = set(unreadable), set[str]()
+        for candidates, max_files, max_bytes in (
+            (sources, budget.MAX_FILES, budget.MAX_FILE_BYTES if full else budget.MAX_BYTES),
+            (data, budget.MAX_DATA_FILES - len(state["data"]), 0 if full else room),
+        ):
+            too_much, whole = budget.leave_out(candidates, groups, max_files, max_bytes)
+            left_out, folders = left_out | too_much, folders | whole
+        for path in folders | left_out:
+            if path not in unknown or folders.isdisjoint(ancestors(path)):
+                self._leave_out(path)
+
+        kept = sizes.keys() - left_out
+        self._reserve(sum(sizes[path] for path in kept))
+        state["data"] |= {path: data[path] for path in kept & data.keys()}
+        copied = {path for path in kept & data.keys() if sizes[path] >= _COPY_FROM_BYTES}
+        for path in copied:
+            version = f"{versions.mode_of(files[path])} {versions.keep_copy(store, path)}"
+            state["unindexed"][path] = [signature(files[path]), version]
+        added = kept - copied
+        if indexed or added or "index" not in state:
+            file_index.update(store, indexed, sorted(added))
+        for path in added | borrowed:
+            self._note_status(path, files[path])
+        if self._first or not added:
+            return {}
+        return file_index.versions(store, file_index.start_listing(store, added), added)
+
+    def _borrow(self, files: Files, tracked: dict[str, str]) -> set[str]:
+        """Indexes the tracked files without saving them. Returns those that git already has.
+
+        Each is read, since a filter or line endings can make git's content differ from the file.
+        """
+        store, repository = self._store, self._repository
+        paths = {p for p in files.keys() & tracked.keys() if os.access(p, os.R_OK)}
+        paths = {path for path in paths if files[path].st_size <= budget.MAX_FILE_BYTES}
+        if not repository or not repository.lender or not paths:
+            return set()
+        file_index.update(store, (), sorted(paths), save=False)
+        ours = file_index.versions(store, file_index.start_listing(store, paths), paths)
+        equal = {p: version[-40:] for p, version in ours.items() if version[-40:] in tracked[p]}
+        present = store.present(set(equal.values()), **repository.variables)
+        return {path for path, content in equal.items() if content in present}
+
+    def _examine(self, paths: set[str]) -> Files:
+        files: Files = {}
+        plain: dict[str, bool] = {}
+        for path in paths:
+            if (parent := path.rpartition("/")[0]) not in plain:
+                plain[parent] = versions.is_plain_path(self._store, path)
+            with suppress(OSError):
+                status = os.lstat(path)
+                if plain[parent] and (stat.S_ISREG(status.st_mode) or _is_link(status)):
+                    files[path] = status
+        return files
+
+    def _note_status(self, path: str, status: os.stat_result) -> None:
+        mode, usual = status.st_mode & 0o777, self._state["usual"]
+        if not _is_link(status) and mode != (usual | 0o111 if mode & 0o100 else usual):
+            self._state["modes"][path] = f"{mode:o}"
+        if (age := self._started - status.st_ctime_ns) < _RECENT_NS:
+            self._state["recent"][path] = status.st_ctime_ns if age > _TICK_NS else 0
+
+    def _changed_again(self) -> set[str]:
+        changed, recent = set(), self._state["recent"]
+        for path, stamp in list(recent.items()):
+            with suppress(OSError):
+                if os.lstat(path).st_ctime_ns != stamp:
+                    changed.add(path)
+                elif self._started - stamp > _RECENT_NS:
+                    del recent[path]
+        return changed
+
+    def _leave_out(self, path: str) -> None:
+        self._state["unindexed"][path] = [now := _signature(path), f"{UNSAVED} {now}"]
+
+    def _reconsider(self) -> None:
+        """Between requests, what was left out gets another chance."""
+        state = self._state
+        state["rebuildable"] = sorted(self._scanner.ignored(state["rebuildable"]))
+        for path, (old, version) in list(state["unindexed"].items()):
+            if is_unsaved(version) and (not path.endswith("/") or _signature(path) != old):
+                del state["unindexed"][path]
+
+    def _drop_hidden(self) -> None:
+        store, state = self._store, self._state
+        known = [*split(store.git("ls-files", "-z")), *state["unindexed"]]
+        hidden = self._scanner.matching(self._scanner.hidden, known)
+        file_index.update(store, hidden, [])
+        for name in ("modes", "recent", "data", "unindexed"):
+            state[name] = {path: fact for path, fact in state[name].items() if path not in hidden}
+
+    def _reserve(self, size: int) -> None:
+        disk = os.statvfs(self._store.path)
+        if size > _SPARE_BYTES and size + _SPARE_BYTES > (free := disk.f_bavail * disk.f_frsize):
+            cause = f"it needs {size / 1e6:.0f} MB, and fuse's home has {free / 1e6:.0f} MB free"
+            raise OSError(errno.ENOSPC, cause)
+        self._state["added"] += size
 
 
-def take(store: Store, hidden: list[str], whole: bool = False) -> "Json":
-    """Unless `whole`, too many new files are left out, so that the rest can still be undone."""
-    started, state = time.time(), store.load("state")
-    if state.get("hidden") != hidden or state.get("unfinished"):
-        store.remove("git/index")
-        state = {"hidden": hidden, "taken": state.get("taken", 0), "added": state.get("added", 0)}
-    last = state.get("last")
-    gone, touched, new = _changes(store, state)
-    if last:
-        extras = store.load(f"extras/{last['extras']}")
-    else:
-        extras = {"usual": 0o644 | os.stat(".").st_mode & 0o020, "modes": {}, "left_out": []}
-    if whole and len(new) > MAX_FILES:
-        raise Refusal(f"it has over {MAX_FILES:,} files that git does not ignore")
-    files, left_out = _examine(touched | new)
-    if len(new) > MAX_FILES or _size(files) > MAX_BYTES:
-        left_out += new
-        files = {path: status for path, status in files.items() if path not in new}
-        if whole or _size(files) > MAX_BYTES:
-            raise Refusal(f"it has over {MAX_BYTES >> 30} GiB of files that git does not ignore")
-    modes = {p: mode for p, mode in extras["modes"].items() if p not in gone and p not in touched}
-    for path, status in files.items():
-        mode = stat.S_IMODE(status.st_mode) & 0o777
-        if stat.S_ISREG(status.st_mode) and mode != usual_mode(extras["usual"], bool(mode & 0o100)):
-            modes[path] = mode
-    if last and not gone and not touched and not files:
-        tree = last["tree"]
-    else:
-        store.save("state", state | {"unfinished": True})
-        # Removing an entry first makes git read the file, whatever its times say.
-        stale = gone | (touched - files.keys()) | set(state.get("recent", []))
-        if stale:
-            store.git("update-index", "-z", "--force-remove", "--stdin", stdin=joined(stale))
-        _add(store, sorted(files))
-        tree = store.git("write-tree", "--missing-ok").decode().strip()
-    fresh = extras | {"modes": modes, "left_out": sorted(set(left_out))}
-    name = last["extras"] if last and fresh == extras else os.urandom(8).hex()
-    if not last or name != last["extras"]:
-        store.save(f"extras/{name}", fresh)
-    snapshot = {"tree": tree, "extras": name}
-    state["recent"] = [p for p, s in files.items() if s.st_ctime > started - _RECENT_SECONDS]
-    counts = {"taken": state["taken"] + 1, "added": state["added"] + _size(files)}
-    store.save("state", state | counts | {"last": snapshot})
-    return snapshot
+def _is_link(status: os.stat_result) -> bool:
+    return stat.S_ISLNK(status.st_mode)
 
 
-def _add(store: Store, paths: list[str]) -> None:
-    pack = ("-c", "core.bigFileThreshold=0") if len(paths) > _PACK_FROM_FILES else ()
-    add = ("update-index", "-z", "--add", "--remove", "--replace", "--stdin")
-    # The time that git takes to fill one pack grows with the square of its files.
-    for start in range(0, len(paths), _FILES_PER_PACK):
-        store.git(*pack, *add, stdin=joined(paths[start : start + _FILES_PER_PACK]))
-
-
-def _changes(store: Store, state: "Json") -> tuple[set[str], set[str], set[str]]:
-    """The paths that no longer exist, those to read again, and the new ones."""
-    # A hidden name outranks every .gitignore, and each .gitignore is itself kept.
-    patterns = [f"--exclude={pattern}" for pattern in ("!.gitignore", *state["hidden"])]
-    others = ("ls-files", "-z", "--others", "--exclude-standard", *patterns)
-    listing = store.start(*others)
-    fields = split(store.git("diff-files", "-z", "--name-status", "--ignore-submodules=none"))
-    known = dict(zip(fields[1::2], fields[::2], strict=True))
-    touched = {*known, *state.get("recent", []), *_tracked_though_ignored(store, state)}
-    gone = {path for path in touched if known.get(path) == "D"}
-    new = split(listing.output())
-    replaced = {path for path in known if os.path.isdir(path) and not os.path.islink(path)}
-    # Git does not look into a nested repository, unless the index has an entry below it.
-    while nested := {path[:-1] for path in new if path.endswith("/")} | replaced:
-        markers = [f"{path}/{_PLACEHOLDER}" for path in nested]
-        if gone.issuperset(markers):
-            break
-        orders = [f"100644 {'1' * 40}\t{marker}" for marker in markers]
-        store.git("update-index", "-z", "--replace", "--index-info", stdin=joined(orders))
-        gone.update(markers)
-        new, replaced = split(store.git(*others)), set()
-    return gone, touched - gone, set(new) - gone
-
-
-def _size(files: dict[str, os.stat_result]) -> int:
-    return sum(status.st_size for status in files.values())
-
-
-def _tracked_though_ignored(store: Store, state: "Json") -> list[str]:
-    """What the user added with `git add -f`. Read again only when their index has changed."""
-    index = f"{store.workspace}/.git/index"
-    stamp = os.stat(index).st_mtime_ns if os.path.isfile(index) else 0
-    if stamp == state.get("user_index", 0):
-        return []
-    state["user_index"] = stamp
-    ignored = ("ls-files", "-z", "--cached", "--ignored")
+def _signature(path: str) -> str:
     try:
-        found = set(split(store.git(*ignored, "--exclude-standard", GIT_INDEX_FILE=index)))
-        if found:
-            hidden = (f"--exclude={pattern}" for pattern in (".git", *state["hidden"]))
-            found -= set(split(store.git(*ignored, *hidden, GIT_INDEX_FILE=index)))
-    except Refusal:
-        return []
-    return [path for path in found if is_plain_path(store, path)]
+        return signature(os.lstat(path))
+    except OSError:
+        return ""
 
 
-def is_plain_path(store: Store, path: str) -> bool:
-    """Whether it lies in the workspace, with no symlink on the way."""
-    parent = os.path.dirname(os.path.join(store.workspace, path))
-    return not path.startswith("/") and os.path.realpath(parent) == parent
-
-
-def _examine(paths: set[str]) -> tuple[dict[str, os.stat_result], list[str]]:
-    files, left_out = {}, []
-    for path in paths:
-        try:
-            status = os.lstat(path)
-        except OSError:
-            continue
-        if stat.S_ISLNK(status.st_mode):
-            files[path] = status
-        elif stat.S_ISREG(status.st_mode):
-            if status.st_size <= MAX_FILE_BYTES and os.access(path, os.R_OK):
-                files[path] = status
-            else:
-                left_out.append(path)
-    return files, left_out
+def _usual_mode(files: Files) -> int:
+    modes = Counter(status.st_mode & 0o666 for status in files.values() if not _is_link(status))
+    return modes.most_common(1)[0][0] if modes else 0o644

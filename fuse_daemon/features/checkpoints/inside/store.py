@@ -1,23 +1,25 @@
-"""One workspace's store: a git repository of fuse's own, and a list of requests for each loop.
+"""One workspace's checkpoint store on disk. docs/undo.md describes the format.
 
-The repository has its own config and attributes, so nothing in the workspace can make it run a
-program or convert a file.
+Every write goes to `incoming/` first. `commit` moves it all into place, `state.json` last, and
+`discard` removes it, so a failure leaves nothing behind. The caller holds the store's lock.
+
+The git repository has its own config and attributes, so nothing in the workspace can make it run
+a program or convert a file.
 """
 
 import json
 import os
-import time
+import shutil
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
 
-MAX_REQUESTS = 100
-MAX_STORE_BYTES = 2 << 30
-_COLLECT_AFTER_BYTES = 256 << 20
-_SKELETON = {
-    "config": "[core]\nrepositoryformatversion = 0\ncompression = 1\nquotePath = false\n",
-    "info/attributes": "* -text -eol -filter -ident -working-tree-encoding !diff\n",
-    # What a tool makes again, for a workspace that has no .gitignore.
-    "info/exclude": "node_modules/\n.venv/\n__pycache__/\n.mypy_cache/\n.pytest_cache/\n",
-    "HEAD": "ref: refs/heads/unborn\n",
-}
+from fuse_daemon.features.checkpoints.inside.process import (
+    CheckpointFailure,
+    GitFailure,
+    GitProcess,
+    joined,
+)
 
 TYPE_CHECKING = False  # Importing `typing` would slow each start.
 if TYPE_CHECKING:
@@ -25,117 +27,165 @@ if TYPE_CHECKING:
 
     Json = dict[str, Any]
 
+FORMAT = 2
+_CORE = "[core]\ncompression = 1\nquotePath = false\nprotectNTFS = false\nsplitIndex = false\n"
+_REPOSITORIES = {
+    "git": f"{_CORE}repositoryformatversion = 0\n",
+    # Empty. It reads the index and commits of a workspace that uses this hash.
+    "git-sha256": f"{_CORE}repositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n",
+}
+_ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
+_OUTLAST_DAMAGE = ("lock", "running", "undone", "damaged")
 
-class Refusal(Exception):
-    """Its message is for the user."""
+
+class StoreDamaged(CheckpointFailure):
+    pass
 
 
 class Store:
     def __init__(self, path: str, workspace: str, git: str) -> None:
-        self.path, self.workspace, self._git = path, workspace, git
-        if not os.path.exists(f"{path}/git/HEAD"):
-            for name in ("git/objects", "git/refs", "git/info", "loops", "extras"):
-                os.makedirs(f"{path}/{name}", exist_ok=True)
-            for name, text in _SKELETON.items():
-                self._write(f"git/{name}", text)
-        # The caller holds the store's lock, so this one is left from a kill.
-        self.remove("git/index.lock")
+        self.path, self.workspace, self.program = path, workspace, git
+        self.state: Json = {}
+        self.notices: list[str] = []
 
-    def start(self, *arguments: str, stdin: bytes = b"", **variables: str) -> "Running":
+    def load(self) -> None:
+        self.discard()
+        for name, config in _REPOSITORIES.items():
+            self._repair(f"{name}/config", config)
+            self._repair(f"{name}/info/attributes", _ATTRIBUTES)
+            self._repair(f"{name}/HEAD", "ref: refs/heads/unborn\n")
+        for name in ("git/objects", "git/refs", "git-sha256/refs", "running"):
+            os.makedirs(f"{self.path}/{name}", exist_ok=True)
+        if not self.names("steps") and (self.names("loops") or not self.exists("state.json")):
+            self.state = new_state()
+            return
+        try:
+            self.state = self.read("state.json")
+        except StoreDamaged:
+            if not self.names("loops"):
+                raise
+            self.state = new_state()  # A migration was cut short.
+
+    def set_aside(self, cause: str) -> None:
+        """Only the latest damaged store is kept."""
+        shutil.rmtree(f"{self.path}/damaged", ignore_errors=True)
+        os.mkdir(f"{self.path}/damaged")
+        for name in set(self.names(".")).difference(_OUTLAST_DAMAGE):
+            os.rename(f"{self.path}/{name}", f"{self.path}/damaged/{name}")
+        self.notices.append(
+            f"The checkpoint store was damaged ({cause}), so earlier changes cannot be undone. "
+            f"It is set aside in {self.path}/damaged, and a new one has started."
+        )
+        self.load()
+
+    def check_index(self) -> None:
+        """Tells a damaged store from another reason for git to fail."""
+        try:
+            self.git("ls-files", "--", ".git")
+        except GitFailure as error:
+            raise StoreDamaged(str(error)) from None
+
+    def start(self, *arguments: str, stdin: bytes = b"", **variables: str) -> GitProcess:
         environment = {
             "GIT_DIR": f"{self.path}/git",
             "GIT_WORK_TREE": self.workspace,
+            "GIT_INDEX_FILE": self.current(self.state.get("index", "none")),
+            "GIT_OBJECT_DIRECTORY": f"{self.path}/incoming/git/objects",
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES": alternates(f"{self.path}/git/objects"),
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_LITERAL_PATHSPECS": "1",
         }
-        return Running([self._git, *arguments], environment | variables, stdin)
+        return GitProcess([self.program, *arguments], environment | variables, stdin)
 
     def git(self, *arguments: str, stdin: bytes = b"", **variables: str) -> bytes:
         return self.start(*arguments, stdin=stdin, **variables).output()
 
-    def load(self, name: str) -> "Json":
-        try:
-            with open(f"{self.path}/{name}.json") as file:
-                return dict(json.load(file))
-        except FileNotFoundError:
-            return {}
+    def present(self, objects: Iterable[str], **variables: str) -> set[str]:
+        if not (asked := joined(objects, "\n")):
+            return set()
+        check = ("cat-file", "--batch-check=%(objectname)", "--buffer")
+        lines = self.git(*check, stdin=asked, **variables).decode().splitlines()
+        return {line for line in lines if " " not in line}
 
-    def save(self, name: str, value: "Json") -> None:
-        self._write(f"{name}.json", json.dumps(value))
+    def current(self, name: str) -> str:
+        """The path of a file that the state names, whether or not it is committed yet."""
+        new = f"{self.path}/incoming/current/{name}"
+        return new if os.path.exists(new) else f"{self.path}/current/{name}"
+
+    def incoming(self, name: str) -> str:
+        """Where to write a file that `commit` will move to `name`."""
+        path = f"{self.path}/incoming/{name}"
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return path
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(f"{self.path}/{folder}")
+        except FileNotFoundError:
+            return []
+
+    def exists(self, name: str) -> bool:
+        return os.path.lexists(f"{self.path}/{name}")
+
+    def read(self, name: str) -> "Json":
+        try:
+            with open(f"{self.path}/{name}", "rb") as file:
+                content = file.read()
+        except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+            raise StoreDamaged(f"{name}: {error.strerror}") from None
+        body = content[len(_envelope(b"")) - 1 : -1]
+        if not body or content != _envelope(body):
+            raise StoreDamaged(f"{name} does not match its checksum")
+        return dict(json.loads(body))
+
+    def write(self, name: str, value: "Json") -> None:
+        with open(self.incoming(name), "wb") as file:
+            file.write(_envelope(json.dumps(value).encode()))
 
     def remove(self, name: str) -> None:
-        if os.path.lexists(f"{self.path}/{name}"):
+        with suppress(FileNotFoundError):
             os.unlink(f"{self.path}/{name}")
 
-    def requests(self, loop: str) -> "list[Json]":
-        """Oldest first. Each has `time`, `before`, and `after` once it has ended."""
-        return list(self.load(f"loops/{loop}").get("requests", []))
+    def commit(self) -> None:
+        self.write("state.json", self.state)
+        incoming = f"{self.path}/incoming"
+        for folder, _, names in os.walk(incoming, topdown=False):
+            target = self.path + folder.removeprefix(incoming)
+            if names:
+                os.makedirs(target, exist_ok=True)
+            # A pack goes before its .idx file.
+            for name in sorted(names, reverse=True):
+                os.rename(f"{folder}/{name}", f"{target}/{name}")
+        named = {self.state.get("index"), (self.state.get("git") or {}).get("staged")}
+        for name in set(self.names("current")) - named:
+            self.remove(f"current/{name}")
 
-    def record(self, loop: str, requests: "list[Json]") -> None:
-        if requests:
-            self.save(f"loops/{loop}", {"requests": requests})
-        else:
-            self.remove(f"loops/{loop}.json")
+    def discard(self) -> None:
+        for folder, _, names in os.walk(f"{self.path}/incoming"):
+            for name in names:
+                os.unlink(f"{folder}/{name}")
+        for name in ("incoming/steps", "incoming/scratch"):
+            shutil.rmtree(f"{self.path}/{name}", ignore_errors=True)
+        os.makedirs(f"{self.path}/incoming/git/objects", exist_ok=True)
 
-    def trim(self) -> None:
-        """Now and then, drops the oldest requests and whatever only they needed."""
-        state = self.load("state")
-        if state["added"] < _COLLECT_AFTER_BYTES and state["taken"] < MAX_REQUESTS:
-            return
-        keep = MAX_REQUESTS
-        while self._collect(keep, state["last"]) > MAX_STORE_BYTES and keep:
-            keep //= 4
-        self.save("state", state | {"added": 0, "taken": 0})
-
-    def _collect(self, keep: int, last: "Json") -> int:
-        loops = {name[:-5]: self.requests(name[:-5]) for name in os.listdir(f"{self.path}/loops")}
-        times = sorted(request["time"] for requests in loops.values() for request in requests)
-        oldest = [*times, time.time()][max(len(times) - keep, 0)]
-        snapshots = [last]
-        for loop, requests in loops.items():
-            self.record(
-                loop, kept := [request for request in requests if request["time"] >= oldest]
-            )
-            snapshots += [r[side] for r in kept for side in ("before", "after") if side in r]
-        trees = {snapshot["tree"] for snapshot in snapshots}
-        self._write("git/packed-refs", "".join(f"{tree} refs/kept/{tree}\n" for tree in trees))
-        self.git("repack", "-adq", "--window=0")
-        self.git("prune", "--expire=now")
-        extras = {f"{snapshot['extras']}.json" for snapshot in snapshots}
-        for name in set(os.listdir(f"{self.path}/extras")) - extras:
-            self.remove(f"extras/{name}")
-        files = (f"{top}/{name}" for top, _, names in os.walk(self.path) for name in names)
-        return sum(map(os.path.getsize, files))
-
-    def _write(self, name: str, text: str) -> None:
-        with open(f"{self.path}/new", "w") as file:
-            file.write(text)
-        os.rename(f"{self.path}/new", f"{self.path}/{name}")
+    def _repair(self, name: str, text: str) -> None:
+        with suppress(OSError), open(f"{self.path}/{name}", "rb") as file:
+            if file.read() == text.encode():
+                return
+        os.makedirs(os.path.dirname(f"{self.path}/{name}"), exist_ok=True)
+        with open(f"{self.path}/{name}", "wb") as file:
+            file.write(text.encode())
 
 
-class Running:
-    """A git process whose streams are files in memory, so that several can run side by side."""
-
-    def __init__(self, argv: list[str], environment: dict[str, str], stdin: bytes) -> None:
-        self._streams = [open(os.memfd_create("git"), "w+b") for _ in range(3)]  # noqa: SIM115
-        self._streams[0].write(stdin)
-        self._streams[0].seek(0)
-        actions = [(os.POSIX_SPAWN_DUP2, s.fileno(), n) for n, s in enumerate(self._streams)]
-        self._pid = os.posix_spawn(argv[0], argv, environment, file_actions=actions)
-
-    def output(self, succeeds: tuple[int, ...] = (0,), limit: int = -1) -> bytes:
-        code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
-        with self._streams[0], self._streams[1] as out, self._streams[2] as errors:
-            out.seek(0)
-            errors.seek(0)
-            if code not in succeeds:
-                raise Refusal(f"git failed: {errors.read(300).decode(errors='replace').strip()}")
-            return out.read(limit)
+def new_state() -> "Json":
+    return {"steps": 0, "requests": {}, "reverting": None, "bytes": 0, "added": 0, "ended": 0}
 
 
-def split(listing: bytes) -> list[str]:
-    return os.fsdecode(listing).split("\0")[:-1]
+def alternates(*folders: str) -> str:
+    """Quoted, since a path may hold the colon that separates them."""
+    quoted = (folder.replace("\\", "\\\\").replace('"', '\\"') for folder in folders)
+    return ":".join(f'"{folder}"' for folder in quoted)
 
 
-def joined(lines: "list[str] | set[str]") -> bytes:
-    return os.fsencode("".join(f"{line}\0" for line in lines))
+def _envelope(body: bytes) -> bytes:
+    return b'{"format": %d, "crc32": "%08x", "value": %s}' % (FORMAT, zlib.crc32(body), body)

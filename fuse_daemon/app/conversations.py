@@ -1,0 +1,42 @@
+"""Opens a conversation and its checkpoints for a command that runs without the daemon."""
+
+import os
+import sys
+from pathlib import Path
+
+from fuse_daemon.core.config.load import load_config
+from fuse_daemon.core.errors import BadRequest, NotFound
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.features.checkpoints.conversation import ConversationLog
+from fuse_daemon.features.checkpoints.manager import CheckpointManager
+from fuse_daemon.services.storage import open_store
+from fuse_proto.text import one_line
+
+
+def checkpoints_of(fuse_home: Path, workspace: Path) -> CheckpointManager:
+    if not workspace.is_dir():
+        raise BadRequest(f"The directory {workspace} no longer exists. Restore it, and try again.")
+    config = load_config(fuse_home, workspace, os.environ).config
+    return CheckpointManager(config, workspace, Path.home(), fuse_home, _warn)
+
+
+async def read_conversation(
+    fuse_home: Path, loop_id: str = ""
+) -> tuple[CheckpointManager, ConversationLog]:
+    """By the start of its id, or else the latest of the current directory."""
+    async with open_store(fuse_home, os.environ.get("FUSE_PG_DSN")) as (store, _):
+        owner, here = (LOCAL_USER.tenant, LOCAL_USER.subject), "" if loop_id else os.getcwd()
+        records = await store.list_loops(*owner, workspace=here, prefix=loop_id.lower(), limit=100)
+        if not records:
+            missing = (
+                f"conversation {loop_id[:64]!r}" if loop_id else "conversation in this directory"
+            )
+            raise NotFound(f"There is no {missing}. `fuse sessions` lists them all.")
+        if loop_id and len(records) > 1:
+            raise BadRequest(f"Several ids start with {loop_id!r}. Give more of it.")
+        log = await ConversationLog.read(store, records[0])
+    return checkpoints_of(fuse_home, Path(log.record.workspace)), log
+
+
+async def _warn(notice: str) -> None:
+    print(f"fuse: {one_line(notice)}", file=sys.stderr)

@@ -1,0 +1,166 @@
+"""The journal: what changed between two snapshots, and whose doing it was.
+
+A step is a file `steps/LOOP/NUMBER.json`. Its `changes` map each part (`files`, `refs`, `index`,
+`progress`) and name to the old and new value. Its `source` is one of:
+- `call`: only calls of this loop were running.
+- `shared`: calls of another loop were running too, so either may have made the changes.
+- `outside`: no call was running. The user or a background job made them.
+- `revert`: an undo or a rewind.
+
+The state's `requests` are those under way, with their running calls. The process that serves one
+locks `running/REQUEST`, and touches it while a call runs, so its death and the time of it show.
+"""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from fuse_daemon.features.checkpoints.inside.repository import SYMBOLIC, Repository, head_commit
+from fuse_daemon.features.checkpoints.inside.store import Store
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fuse_daemon.features.checkpoints.inside.store import Json
+
+HEARTBEAT_SECONDS = 0.2
+UNCERTAIN = ("shared", "outside")
+
+
+def numbers(store: Store, loop: str) -> list[int]:
+    names = (name.removesuffix(".json") for name in store.names(f"steps/{loop}"))
+    return sorted(int(name) for name in names if name.isdecimal())
+
+
+def read_step(store: Store, loop: str, number: int) -> "Json":
+    return store.read(f"steps/{loop}/{number}.json")
+
+
+def steps(store: Store, loop: str) -> "list[Json]":
+    return [read_step(store, loop, number) for number in numbers(store, loop)]
+
+
+def newest_first(store: Store, loop: str = "") -> "Iterator[Json]":
+    loops = [loop] if loop else store.names("steps")
+    for number, owner in sorted(((n, o) for o in loops for n in numbers(store, o)), reverse=True):
+        yield read_step(store, owner, number)
+
+
+def append(store: Store, step: "Json") -> "Json":
+    store.state["steps"] += 1
+    step = {"time": time.time(), "calls": [], "ignored": [], "commits": []} | step
+    step["number"] = store.state["steps"]
+    store.write(f"steps/{step['loop']}/{step['number']}.json", step)
+    return step
+
+
+def covered_from(store: Store, loop: str) -> int | None:
+    """The event from which on the journal has all of this loop's steps."""
+    name = f"steps/{loop}/covered.json"
+    return int(store.read(name)["seq"]) if store.exists(name) else None
+
+
+def cover_from(store: Store, loop: str, seq: int) -> None:
+    store.write(f"steps/{loop}/covered.json", {"seq": seq})
+
+
+def last_revert(store: Store) -> "Json | None":
+    """The revert that is unfinished, or whose effects no snapshot has seen yet."""
+    mark = store.state["reverting"]
+    if mark and store.exists(f"steps/{mark['loop']}/{mark['number']}.json"):
+        return read_step(store, mark["loop"], mark["number"]) | {"finished": mark["finished"]}
+    return None
+
+
+def died(store: Store) -> dict[str, float]:
+    """The requests whose process is gone, with the last time that each was seen alive."""
+    found = {}
+    for request in store.state["requests"]:
+        try:
+            with open(f"{store.path}/running/{request}") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                found[request] = os.fstat(file.fileno()).st_mtime
+        except BlockingIOError:
+            continue
+        except FileNotFoundError:
+            found[request] = float("inf")
+    return found
+
+
+def attribute(store: Store, changes: "Json") -> "list[Json]":
+    """Sorts changes into steps, not yet appended, and forgets the requests that have died."""
+    requests, dead = store.state["requests"], died(store)
+    reverted = (last_revert(store) or {}).get("changes", {})
+    shares: dict[tuple[str, str], Json] = {}
+    for part, changed in changes.items():
+        for name, change in changed.items():
+            if name in reverted.get(part, ()) and reverted[part][name][1] == change[1]:
+                continue
+            owners = _owners(requests, dead, name if part == "files" else None)
+            source = "outside" if not owners else "call" if len(owners) == 1 else "shared"
+            for request in owners or [r for r in requests if r not in dead or requests[r]["calls"]]:
+                shares.setdefault((request, source), {}).setdefault(part, {})[name] = change
+    found = [
+        {
+            "loop": requests[request]["loop"],
+            "request": request,
+            "seq": requests[request]["seq"],
+            "source": source,
+            "calls": [call["id"] for call in requests[request]["calls"] if source != "outside"],
+            "unfinished": request in dead,
+            "changes": share,
+        }
+        for (request, source), share in shares.items()
+    ]
+    for request in dead:
+        del requests[request]
+    if store.state["reverting"] and store.state["reverting"]["finished"]:
+        store.state["reverting"] = None
+    return found
+
+
+def describe_git(step: "Json", repository: Repository, before: "Json", after: "Json") -> "Json":
+    """The commit that was checked out on each side of a step, and the commits that it made."""
+
+    def commits(refs: "Json") -> list[str]:
+        return [value for value in refs.values() if value and not value.startswith(SYMBOLIC)]
+
+    tips = commits({name: new for name, (_, new) in step["changes"].get("refs", {}).items()})
+    made = None
+    if tips:
+        remote = repository.refs("refs/remotes", ()) | {"HEAD": None}
+        made = repository.commits(tips, commits(before) + commits(remote))
+    return {"head": [head_commit(before), head_commit(after)], "commits": made or []}
+
+
+def net_changes(ordered: "list[Json]") -> "Json":
+    """Each part's names, with the first old value and the last new one, where those differ."""
+    net: Json = {}
+    for step in ordered:
+        for part, changed in step["changes"].items():
+            for name, (old, new) in changed.items():
+                net.setdefault(part, {}).setdefault(name, [old, new])[1] = new
+    net = {
+        part: {n: c for n, c in changed.items() if c[0] != c[1]} for part, changed in net.items()
+    }
+    return {part: changed for part, changed in net.items() if changed}
+
+
+def _owners(requests: "Json", dead: dict[str, float], path: str | None) -> list[str]:
+    """The requests whose calls can have changed this file or, with no path, git's state."""
+    named, others = [], []
+    for request, facts in requests.items():
+        if request in dead and (path is None or _changed_after(path, dead[request])):
+            continue
+        if any(path in (call["paths"] or ()) for call in facts["calls"]):
+            named.append(request)
+        elif any(call["paths"] is None for call in facts["calls"]):
+            others.append(request)
+    return named or others
+
+
+def _changed_after(path: str, last_heartbeat: float) -> bool:
+    with suppress(OSError):
+        return os.lstat(path).st_ctime > last_heartbeat + 2 * HEARTBEAT_SECONDS
+    return False

@@ -1,0 +1,109 @@
+"""Sums up a conversation's steps: its files with their patches, and its commits."""
+
+import os
+import re
+
+from fuse_daemon.features.checkpoints.inside import journal
+from fuse_daemon.features.checkpoints.inside.process import joined, split
+from fuse_daemon.features.checkpoints.inside.repository import SYMBOLIC, Repository
+from fuse_daemon.features.checkpoints.inside.store import Store
+from fuse_daemon.features.checkpoints.inside.versions import LINK, Contents, content_id, is_unsaved
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fuse_daemon.features.checkpoints.inside.store import Json
+
+_PATHS_PER_STEP = 100
+
+
+def report(store: Store, repository: Repository | None, steps: "list[Json]", limit: int) -> "Json":
+    own = [step for step in steps if step["source"] != "outside"]
+    net = journal.net_changes(own)
+    outside = journal.net_changes([step for step in steps if step["source"] == "outside"])
+    changes = outside.get("files", {}) | net.get("files", {})
+    ignored = {path for step in steps for path in step["ignored"]}
+    sources: dict[str, set[str]] = {}
+    for step in steps:
+        for path in step["changes"].get("files", ()):
+            sources.setdefault(path, set()).add(step["source"])
+    # Ignored files are where people keep secrets, so their contents are never shown.
+    public = {path: change for path, change in changes.items() if path not in ignored}
+    patches, cut = _patches(
+        store, Contents(store, repository.lender if repository else ""), public, limit
+    )
+    files = [
+        {
+            "path": path,
+            "status": "added" if not old else "modified" if new else "deleted",
+            "ignored": path in ignored,
+            "saved": not (is_unsaved(old) or is_unsaved(new)),
+            "by_calls": path in net.get("files", ()),
+            "outside": "outside" in sources[path],
+            "shared": "shared" in sources[path],
+        }
+        | patches.get(path, {})
+        for path, (old, new) in sorted(changes.items())
+    ]
+    refs = net.get("refs", {})
+    return {
+        "files": files,
+        "cut": cut,
+        "commits": _commits(repository, own, refs),
+        "refs": [{"name": name, "old": old, "new": new} for name, (old, new) in refs.items()],
+        "steps": [
+            {name: step[name] for name in ("time", "source", "calls")}
+            | {"paths": sorted(paths)[:_PATHS_PER_STEP]}
+            for step in steps
+            if (paths := step["changes"].get("files", {}).keys() - ignored)
+        ],
+    }
+
+
+def _commits(repository: Repository | None, steps: "list[Json]", refs: "Json") -> "list[Json]":
+    """Without those that were amended or taken back since."""
+    made = {commit["id"]: commit for step in steps for commit in step["commits"]}
+    old, new = ([c[n] for c in refs.values() if c[n] and SYMBOLIC not in c[n]] for n in (0, 1))
+    lasting = repository.commits(new, old) if repository and made else None
+    ids = made.keys() if lasting is None else {commit["id"] for commit in lasting}
+    return [commit for name, commit in made.items() if name in ids]
+
+
+def _patches(store: Store, contents: Contents, changes: "Json", limit: int) -> "tuple[Json, bool]":
+    ids = {content_id(version) for change in changes.values() for version in change} - {""}
+    held = store.present(ids, **contents.variables)
+    changes = {
+        path: change
+        for path, change in changes.items()
+        if all(version is None or content_id(version) in held for version in change)
+    }
+    if not changes:
+        return {}, False
+    trees = [_tree(store, {path: c[side] for path, c in changes.items()}, side) for side in (0, 1)]
+    compare = ("diff-tree", "-r", "--no-renames")
+    running = store.start(*compare, "-p", "--binary", *trees, stdin=b"", **contents.variables)
+    counts = split(store.git(*compare, "-z", "--numstat", *trees, stdin=b"", **contents.variables))
+    whole = running.output(limit=limit + 1)
+    # A file that became a link has two sections with the same first line.
+    sections: dict[str, str] = {}
+    for section in re.split(r"(?m)^(?=diff --git )", os.fsdecode(whole[:limit]))[1:]:
+        header = section.partition("\n")[0]
+        sections[header] = sections.get(header, "") + section
+    patches, found = iter(sections.values()), {}
+    for added, removed, path in (line.split("\t", 2) for line in counts):
+        lines = {} if added == "-" else {"added": int(added), "removed": int(removed)}
+        found[path] = lines | {"patch": next(patches, "")}
+    return found, len(whole) > limit
+
+
+def _tree(store: Store, files: dict[str, str | None], side: int) -> str:
+    def entry(path: str, version: str) -> str:
+        mode, content = version.split()
+        kind = "120000" if mode == LINK else "100755" if int(mode, 8) & 0o100 else "100644"
+        return f"{kind} {content}\t{path}"
+
+    index = store.incoming(f"scratch/index-{side}")
+    entries = joined(entry(path, version) for path, version in files.items() if version)
+    store.git(
+        "update-index", "-z", "--replace", "--index-info", stdin=entries, GIT_INDEX_FILE=index
+    )
+    return store.git("write-tree", "--missing-ok", GIT_INDEX_FILE=index).decode().strip()

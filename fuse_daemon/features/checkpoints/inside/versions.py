@@ -1,0 +1,169 @@
+"""A version of a file, as the journal names it, and where its content is kept.
+
+A version is `MODE ID`, where MODE is octal permissions or `link` and ID is git's name for the
+content; or `unsaved SIGNATURE` for what the store does not hold; or None for no file.
+"""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+
+from fuse_daemon.features.checkpoints.inside.process import GitFailure, joined
+from fuse_daemon.features.checkpoints.inside.store import Store, alternates
+
+LINK = "link"
+UNSAVED = "unsaved"
+MAX_COPY_BYTES = 256 << 20
+PACK_FROM_FILES = 500
+_FICLONE = 0x40049409
+_BATCH_BYTES = 32 << 20
+
+Version = str | None
+
+
+def is_unsaved(version: Version) -> bool:
+    return version is not None and version.startswith(UNSAVED)
+
+
+def content_id(version: Version) -> str:
+    return "" if version is None or is_unsaved(version) else version.partition(" ")[2]
+
+
+def signature(status: os.stat_result) -> str:
+    return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ino}-{status.st_mode:o}"
+
+
+def mode_of(status: os.stat_result) -> str:
+    return LINK if stat.S_ISLNK(status.st_mode) else f"{status.st_mode & 0o777:o}"
+
+
+def blob_id(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
+
+
+def file_id(path: str) -> str:
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        header = b"blob %d\0" % os.fstat(file.fileno()).st_size
+        return hashlib.file_digest(file, lambda: hashlib.sha1(header)).hexdigest()
+
+
+def is_plain_path(store: Store, path: str) -> bool:
+    """Whether it lies in the workspace, with no symlink on the way."""
+    parent = os.path.dirname(os.path.join(store.workspace, path))
+    return not path.startswith("/") and os.path.realpath(parent) == parent
+
+
+def version_on_disk(store: Store, path: str, read: bool = True) -> Version:
+    try:
+        status = os.lstat(path)
+        if stat.S_ISDIR(status.st_mode) or not is_plain_path(store, path):
+            return UNSAVED if path.endswith("/") else None
+        if stat.S_ISLNK(status.st_mode):
+            return f"{LINK} {blob_id(os.readlink(os.fsencode(path)))}"
+        if read and stat.S_ISREG(status.st_mode) and status.st_size <= MAX_COPY_BYTES:
+            return f"{mode_of(status)} {file_id(path)}"
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError:
+        pass
+    return UNSAVED
+
+
+def clone(source: str, target: int) -> None:
+    """By reflink where the file system has them, which takes no time or space."""
+    with open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        try:
+            fcntl.ioctl(target, _FICLONE, file.fileno())
+        except OSError:
+            with open(target, "wb", closefd=False) as copy:
+                shutil.copyfileobj(file, copy, 1 << 20)
+
+
+def keep_copy(store: Store, path: str) -> str:
+    """Keeps a large file whole, outside git, and returns its id."""
+    new = store.incoming("copies/new")
+    with open(new, "wb") as copy:
+        clone(path, copy.fileno())
+    name = file_id(new)
+    os.rename(new, store.incoming(f"copies/{name}"))
+    return name
+
+
+class Contents:
+    """Reads contents from the store, and those that it borrows from the workspace's repository."""
+
+    def __init__(self, store: Store, lender: str) -> None:
+        self._store, self._lender = store, lender
+        folders = [f"{store.path}/git/objects", *filter(None, [lender])]
+        self.variables = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": alternates(*folders)}
+
+    def copy_of(self, content: str) -> str:
+        name = f"copies/{content}"
+        return f"{self._store.path}/{name}" if content and self._store.exists(name) else ""
+
+    def available(self, ids: Iterable[str]) -> set[str]:
+        wanted = set(ids) - {""}
+        copies = wanted.intersection(self._store.names("copies"))
+        return copies | self._store.present(wanted - copies, **self.variables)
+
+    def read(self, ids: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+        """Leaves out whatever is missing or does not match its id."""
+        sizes = self._ask("--batch-check=%(objectname) %(objectsize)", ids).decode()
+        batches: list[list[str]] = [[]]
+        total = 0
+        for content, size in map(str.split, sizes.splitlines()):
+            if size.isdecimal():
+                if (total := total + int(size)) > _BATCH_BYTES:
+                    batches.append([])
+                    total = int(size)
+                batches[-1].append(content)
+        for batch in filter(None, batches):
+            yield from self._read_batch(batch)
+
+    def take_over(self, ids: Iterable[str]) -> None:
+        """Copies borrowed contents that a step needs, before `git gc` can drop them.
+
+        If that fails, as on a full disk, they stay borrowed.
+        """
+        store = self._store
+        wanted = {i for i in ids if i and not store.exists(f"git/objects/{i[:2]}/{i[2:]}")}
+        if not self._lender or not (wanted := wanted - store.present(wanted)):
+            return
+        asked = joined(store.present(wanted, **self.variables), "\n")
+        pack = ("pack-objects", "-q", "--window=0")
+        folder = os.path.dirname(store.incoming("git/objects/pack/pack"))
+        try:
+            if len(wanted) > PACK_FROM_FILES:
+                store.git(*pack, f"{folder}/pack", stdin=asked, **self.variables)
+            elif asked:
+                packed = store.git(*pack, "--stdout", stdin=asked, **self.variables)
+                store.git("unpack-objects", "-q", stdin=packed)
+        except GitFailure:
+            for top, _, names in os.walk(os.path.dirname(folder)):
+                for name in (name for name in names if name.startswith("tmp_")):
+                    os.unlink(f"{top}/{name}")
+
+    def _read_batch(self, ids: list[str]) -> Iterator[tuple[str, bytes]]:
+        try:
+            data = self._ask("--batch=%(objectsize)", ids)
+        except GitFailure:
+            # One damaged object must not cost the others.
+            for half in (ids[: len(ids) // 2], ids[len(ids) // 2 :]) if len(ids) > 1 else ():
+                yield from self._read_batch(half)
+            return
+        position = 0
+        for content in ids:
+            start = data.index(b"\n", position) + 1
+            size, position = data[position : start - 1], start
+            if size.isdigit():
+                blob, position = data[start : start + int(size)], start + int(size) + 1
+                if blob_id(blob) == content:
+                    yield content, blob
+
+    def _ask(self, form: str, ids: Iterable[str]) -> bytes:
+        if not (asked := joined(ids, "\n")):
+            return b""
+        return self._store.git("cat-file", form, "--buffer", stdin=asked, **self.variables)

@@ -1,0 +1,99 @@
+"""Where checkpoint stores lie in fuse's home, and when they are removed."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+# A new format gets a new folder.
+_FOLDER = "checkpoints/v2"
+_OLDER_FOLDER = "checkpoints/v1"
+MAX_TOTAL_BYTES = 10 << 30
+KEEP_DAYS = 30
+_MEASURE_EVERY_SECONDS = 3600
+
+
+class DiskUse(Struct, frozen=True):
+    workspaces: int
+    bytes: int
+
+
+def store_of(fuse_home: Path, workspace: Path) -> Path:
+    """Moves a store of the older format into place; the helper converts it at its next use."""
+    name, home = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24], fuse_home.resolve()
+    store = home / _FOLDER / name
+    if not store.exists() and (older := home / _OLDER_FOLDER / name).exists():
+        with suppress(OSError):
+            store.parent.mkdir(exist_ok=True)
+            older.rename(store)
+    return store
+
+
+def disk_use(fuse_home: Path) -> DiskUse:
+    stores = list(_stores(fuse_home))
+    return DiskUse(len(stores), sum(map(_size, stores)))
+
+
+def forget(fuse_home: Path, loop_id: str) -> None:
+    """Drops a loop's checkpoints, and with a workspace's last loop its whole store."""
+
+    def drop(store: Path) -> bool:
+        shutil.rmtree(store / "steps" / loop_id, ignore_errors=True)
+        for name in (f"loops/{loop_id}.json", f"undone/{loop_id}"):
+            (store / name).unlink(missing_ok=True)
+        return not any(store.glob("steps/*")) and not any(store.glob("loops/*"))
+
+    for store in _stores(fuse_home):
+        if (store / "steps" / loop_id).exists() or (store / f"loops/{loop_id}.json").exists():
+            _remove_if(store, drop)
+
+
+def expire(fuse_home: Path) -> None:
+    """Drops the stores that were unused for long, and the least recently used past the limit."""
+    stamp, total = fuse_home / "checkpoints/measured", 0
+    with suppress(OSError):
+        due = not stamp.exists() or time.time() - stamp.stat().st_mtime > _MEASURE_EVERY_SECONDS
+        if due:
+            stamp.touch()
+        used = {store: store.stat().st_mtime for store in _stores(fuse_home)}
+        for rank, store in enumerate(sorted(used, key=used.__getitem__, reverse=True)):
+            total += _size(store) if due else 0
+            if time.time() - used[store] > KEEP_DAYS * 86400 or (rank and total > MAX_TOTAL_BYTES):
+                _remove_if(store, lambda store: not _in_use(store))
+
+
+def _stores(fuse_home: Path) -> Iterator[Path]:
+    for folder in (_FOLDER, _OLDER_FOLDER):
+        yield from (fuse_home / folder).glob("*/")
+
+
+def _remove_if(store: Path, condition: Callable[[Path], bool]) -> None:
+    with suppress(OSError), open(store / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if condition(store):
+            shutil.rmtree(store, ignore_errors=True)
+
+
+def _in_use(store: Path) -> bool:
+    try:
+        for request in store.glob("running/*"):
+            with request.open() as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
+
+
+def _size(store: Path) -> int:
+    total = 0
+    for folder, _, names in os.walk(store):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(f"{folder}/{name}").st_blocks * 512
+    return total

@@ -1,0 +1,54 @@
+"""Takes the snapshots of one request: on each side of each call that may change the workspace."""
+
+import math
+import time
+from collections.abc import Callable
+
+from fuse_daemon.core.events import Json
+from fuse_daemon.features.checkpoints.helper import HelperConnection
+
+# A snapshot this young still stands for the start of a call.
+_FRESH_SECONDS = 0.1
+
+
+class RequestTracker:
+    def __init__(self, helper: HelperConnection, loop_id: str, seq: Callable[[], int]) -> None:
+        """`seq` gives the event of the user's latest input."""
+        self._helper, self._loop_id, self._seq = helper, loop_id, seq
+        self._calls: list[Json] = []
+        self._taken_at = -math.inf
+        # Paths that no checkpoint holds. A folder's ends in a slash.
+        self.unsaved: list[str] = []
+        self.has_run_a_call = False
+
+    @property
+    def is_alive(self) -> bool:
+        return self._helper.is_alive
+
+    async def snapshot(self, last: bool = False) -> list[str]:
+        """Returns the unsaved paths that a call has deleted since the snapshot before."""
+        answer = await self._tell(snapshot=True, last=last)
+        self._taken_at = time.monotonic()
+        return list(answer["lost"])
+
+    async def begin_call(self, call_id: str, paths: list[str] | None = None) -> Json:
+        """What changes from here on is this call's doing. `paths` are all that it can change."""
+        self._calls.append(call := {"id": call_id, "paths": paths})
+        try:
+            await self._tell(snapshot=time.monotonic() - self._taken_at > _FRESH_SECONDS)
+        except BaseException:
+            self._calls.remove(call)
+            raise
+        self.has_run_a_call = True
+        return call
+
+    async def end_call(self, call: Json) -> list[str]:
+        """If this fails, the call still runs for the store, until a snapshot succeeds."""
+        self._calls.remove(call)
+        return await self.snapshot()
+
+    async def _tell(self, snapshot: bool, last: bool = False) -> Json:
+        order: Json = {"loop": self._loop_id, "seq": self._seq(), "calls": list(self._calls)}
+        answer = await self._helper.ask("track", snapshot=snapshot, last=last, **order)
+        self.unsaved = answer["unsaved"]
+        return answer

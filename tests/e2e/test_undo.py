@@ -1,0 +1,83 @@
+"""Undo and checkpoints through the installed command, when things go wrong."""
+
+import signal
+
+from tests.e2e.test_faults import in_own_mounts
+from tests.support.harness import payloads, wait_for
+from tests.support.scripted_model import call, say
+
+AUTONOMOUS = {"mode": "auto", "auto": {"trust_sandbox": True}}
+
+
+def test_an_interrupted_undo_is_finished_by_the_next_even_after_a_question(fuse, model):
+    (data := fuse.workspace / "data").mkdir()
+    for number in range(3000):
+        (data / str(number)).write_text(str(number))
+    model.script(call("bash", command="rm -r data"), say("Gone."), say("An answer."))
+    fuse.run("--mode", "off", "clean up")
+    fuse.run("a question")
+
+    undo = fuse.spawn("undo", "--yes")
+    wait_for(data.exists)
+    undo.send_signal(signal.SIGINT)
+    assert "unfinished" in undo.communicate()[1]
+    assert undo.returncode == 1
+
+    assert "did not finish" in fuse.run("undo", "--yes").stdout
+    assert {path.name: path.read_text() for path in data.iterdir()} == {
+        str(number): str(number) for number in range(3000)
+    }
+
+
+def test_on_a_full_disk_a_change_asks_and_an_undo_stays_unfinished(fuse, model):
+    fuse.configure(permissions=AUTONOMOUS)
+    model.script(*[call("bash", command="rm -r data"), say("Done.")] * 2)
+
+    refused, partial, whole = in_own_mounts(
+        fuse,
+        """cp ~/.fuse/config.yml ~; mount -t tmpfs -o size=8m,mode=700 none ~/.fuse
+        cp ~/config.yml ~/.fuse; mount -t tmpfs -o size=16m none .; cd "$PWD"
+        mkdir data; for n in 1 2 3; do head -c 4M /dev/urandom >data/$n; done; md5sum data/* >~/sums
+        fuse go; fuse audit list; md5sum -c --quiet ~/sums && du -sm ~/.fuse/checkpoints; echo --
+        mount -o remount,size=64m ~/.fuse; fuse go; head -c 10M /dev/zero >filler
+        fuse undo --yes; echo "exit $?"; echo --
+        rm filler; fuse undo --yes && md5sum -c --quiet ~/sums && ls -A data
+        """,
+    )
+
+    assert "The checkpoint failed" in refused
+    assert any("ask" in line and "checkpoint" in line for line in refused.splitlines())
+    assert refused.splitlines()[-1].split()[0] == "1"
+    assert "No space left" in partial
+    assert partial.endswith("exit 1\n")
+    assert whole.endswith("1\n2\n3\n")
+
+
+def test_data_over_the_budget_is_named_and_its_deletion_asks(fuse, model):
+    fuse.configure(permissions=AUTONOMOUS)
+    (fuse.workspace / ".gitignore").write_text("data/\n")
+    (fuse.workspace / "data").mkdir()
+    with (fuse.workspace / "data/huge.bin").open("wb") as file:
+        file.truncate(1 << 30)
+    model.script(call("bash", command="touch data/new"), call("bash", command="rm -r data"))
+    model.script(say("Done."))
+
+    events = fuse.events("go")
+
+    [notice] = payloads(events, "notice")
+    assert "data/huge.bin" in notice["text"]
+    decisions = payloads(events, "permission.decision")
+    assert [decision["verdict"] for decision in decisions] == ["allow", "ask", "deny"]
+    assert "data/huge.bin" in decisions[1]["reason"]
+    assert (fuse.workspace / "data/huge.bin").exists()
+
+
+def test_a_workspace_that_holds_the_home_directory_is_not_copied(fuse, model):
+    fuse.configure(permissions=AUTONOMOUS)
+    model.script(call("bash", command="touch new"), call("bash", command="rm new"), say("Done."))
+
+    events = fuse.events("go", cwd=fuse.home)
+
+    assert sum("no undo" in notice["text"] for notice in payloads(events, "notice")) == 1
+    assert (fuse.home / "new").exists()
+    assert not (fuse.fuse_home / "checkpoints").exists()
