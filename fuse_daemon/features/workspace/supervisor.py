@@ -29,7 +29,7 @@ _MAX_NOTES = 20
 
 
 class SandboxSupervisor:
-    """With no `lay_out`, it keeps a worker that runs on the host."""
+    """Keeps one worker alive: in a sandbox, or on the host if there is no `lay_out`."""
 
     def __init__(
         self, context: LoopContext, lay_out: Callable[[], SandboxLayout] | None = None
