@@ -61,6 +61,10 @@ def decision_text(decision: Json) -> str:
     return f"{verdict} by {by}: {why}" if why else f"{verdict} by {by}"
 
 
+def job_end_text(job: Json) -> str:
+    return one_line(f"Job {job['id']} {job['status']}: {job['command']}")
+
+
 def retry_text(retry: Json) -> str:
     seconds = max(retry["wait_seconds"], 1)
     return f"{one_line(retry['reason']).rstrip('.')}. Trying again in {seconds:.0f}s."

@@ -6,7 +6,14 @@ import sys
 from itertools import takewhile
 
 from fuse_client.daemon.wire import Json, is_ask
-from fuse_client.display.calls import decision_text, diff_lines, retry_text, summary, text_lines
+from fuse_client.display.calls import (
+    decision_text,
+    diff_lines,
+    job_end_text,
+    retry_text,
+    summary,
+    text_lines,
+)
 from fuse_client.display.output import OutputLines
 from fuse_client.display.style import Paint, clip, clip_start
 from fuse_proto.text import one_line, printable
@@ -89,7 +96,7 @@ class ProgressPrinter:
     def _lines(self, kind: str, event: Json) -> list[str]:
         payload, paint = event["payload"], self._paint
         match kind:
-            case "user.input" if self._inputs and not event.get("depth"):
+            case "user.input" if self._inputs and not (event.get("depth") or payload.get("by")):
                 typed = text_lines(payload.get("typed") or payload["content"])
                 return [paint(f"> {line}", "bold") for line in typed]
             case "model.call.end" if payload.get("tool_calls") and not event.get("depth"):
@@ -113,6 +120,8 @@ class ProgressPrinter:
                 return [paint(f"  {decision_text(payload)}", "dim")]
             case "spawn.start":
                 self._labels[payload["child_node_id"]] = clip(one_line(payload["label"]), 24)
+            case "job.end":
+                return [paint(job_end_text(payload), "dim")]
             case "model.retry":
                 return [paint(retry_text(payload), "yellow")]
             case "notice":

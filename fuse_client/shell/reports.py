@@ -5,6 +5,7 @@ from typing import Any
 from fuse_client.daemon.wire import Json
 from fuse_client.display import asks
 from fuse_client.display.calls import decision_text, diff_lines, summary
+from fuse_client.display.output import OutputLines
 from fuse_client.display.style import clip, count
 from fuse_client.shell.conversation import Conversation
 from fuse_client.shell.live import tree_rows
@@ -12,6 +13,7 @@ from fuse_client.shell.scrollback import Scrollback
 from fuse_proto.text import one_line
 
 _AUDIT_ROWS = 20
+_JOB_ROWS = 5
 
 
 class Reports:
@@ -50,8 +52,26 @@ class Reports:
         return lines or ["No decisions yet."]
 
     async def jobs(self) -> list[str]:
-        jobs = await self._fetch("loop.jobs", "jobs")
-        lines = [f"{job['pid']:>6}  {one_line(job['command'])}" for job in jobs or ()]
+        lines: list[str] = []
+        whole: list[str] = []
+        paint = self._screen.paint
+        for job in await self._fetch("loop.jobs", "jobs") or ():
+            if "pid" in job:  # started with `&`
+                lines.append(
+                    f"{paint('Process ' + str(job['pid']), 'bold')}  {one_line(job['command'])}"
+                )
+                continue
+            title = paint(f"Job {job['id']} {one_line(job['status'])}", "bold")
+            lines.append(f"{title}  {one_line(job['command'])}")
+            output = OutputLines()
+            printed = [*output.add(job["output"]), *filter(None, [output.open_line])]
+            rows = [paint(f"  │ {line}".rstrip(), "dim") for line in printed]
+            if len(rows) > _JOB_ROWS:
+                lines.append(paint("  … Ctrl+O shows earlier lines", "dim"))
+            lines += rows[-_JOB_ROWS:]
+            whole += ["", f"  {title}", *rows]
+        if whole:
+            self._conversation.transcript.folded = whole[1:]
         return lines or ["No background jobs."]
 
     async def mcp(self) -> list[str]:

@@ -1,7 +1,14 @@
 """Turns events into the lines that stay in the scrollback."""
 
 from fuse_client.daemon.wire import Json, is_ask
-from fuse_client.display.calls import decision_text, diff_lines, retry_text, summary, text_lines
+from fuse_client.display.calls import (
+    decision_text,
+    diff_lines,
+    job_end_text,
+    retry_text,
+    summary,
+    text_lines,
+)
 from fuse_client.display.style import clip, count
 from fuse_client.shell.answer import StreamedAnswer
 from fuse_client.shell.scrollback import Scrollback
@@ -23,8 +30,10 @@ class Transcript:
         self._paint = screen.paint
         self._last_text: str | None = None
         self._last_error = ""
-        self._folded: list[str] = []
+        self.folded: list[str] = []
         self._warned: set[str] = set()
+        # By call id: the decision that is shown with the call's result.
+        self._decided: dict[str, str] = {}
 
     def warn(self, warnings: list[str] | None) -> None:
         """Shows each warning once, although the daemon repeats them whenever the loop wakes."""
@@ -45,7 +54,19 @@ class Transcript:
                     self._tool(call, payload, label)
             case "permission.decision" if not is_ask(event):
                 if self.verbose or (payload.get("decided_by") == "human" and payload.get("ask_id")):
-                    self._decision(payload, label)
+                    call = state.running_calls.get((event["node_id"], payload["tool_call_id"]), {})
+                    if (
+                        not event["depth"]
+                        and call.get("name") == payload["tool"]
+                        and call["id"] not in self._decided
+                    ):
+                        self._decided[call["id"]] = decision_text(payload)
+                    else:
+                        self._decision(payload, label)
+            case "job.end":
+                say(
+                    job_end_text(payload), "yellow" if payload.get("exit_code") else "dim", mark="■"
+                )
             case "question.answer" if event["depth"]:
                 say(f"{label}You answered: {one_line(', '.join(payload['choices'] or ()))}")
             case "notice" if payload["text"] not in self._warned:
@@ -54,7 +75,7 @@ class Transcript:
                 self._root_event(event["kind"], payload)
 
     def unfold(self) -> None:
-        self._screen.add(self._folded or [self._paint("  Nothing is folded.", "dim")], spaced=True)
+        self._screen.add(self.folded or [self._paint("  Nothing is folded.", "dim")], spaced=True)
 
     def end_answer(self, whole: str = "") -> None:
         if self.answer:
@@ -126,6 +147,8 @@ class Transcript:
         what = what if self.verbose else clip(what, 2 * width)
         mark = paint("✗", "red") if failed else paint("●", "green")
         head = f"{mark} {label}{paint(one_line(name), 'bold')} {what}".rstrip()
+        if not label and (decided := self._decided.pop(result["id"], "")):
+            head += paint(f" ({decided})", "dim")
         lines = text_lines(result["result"]) if result["result"].strip() else []
         whole = self.verbose or call.get("by") == "user"
         if result.get("outcome") == "cancelled":
@@ -136,7 +159,7 @@ class Transcript:
         elif whole:
             rows = self._output(lines)
         elif traits_of(name).concurrent and not failed:
-            self._folded = self._output(lines)
+            self.folded = self._output(lines)
             head, rows = head + paint(f" · {count(len(lines), 'line')}", "dim"), []
         else:
             shown = [row for line in lines for row in wrap(line, width - 5)]
@@ -150,6 +173,6 @@ class Transcript:
         """Hides the middle of long output. A command's result is usually on its last lines."""
         if len(rows) <= limit + 1:
             return rows
-        self._folded = rows
+        self.folded = rows
         note = self._paint(f"  … {len(rows) - limit} more lines (Ctrl+O shows them)", "dim")
         return [*rows[: limit // 2], note, *rows[limit // 2 - limit :]]

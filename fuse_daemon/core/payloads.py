@@ -137,6 +137,23 @@ class ToolReturned(Payload, frozen=True):
     sources: list[dict[str, str]] | None = None
     failure: str | None = None
     http_status: int | None = None
+    # The job whose end the result reports.
+    ended_job: int | None = None
+
+
+class JobStarted(Payload, frozen=True):
+    kind = "job.start"
+    id: int
+    command: str
+
+
+class JobEnded(Payload, frozen=True):
+    kind = "job.end"
+    id: int
+    command: str
+    # Completes "Job 1 ...".
+    status: str
+    exit_code: int | None = None
 
 
 class ClassifierReport(Struct, frozen=True):

@@ -29,6 +29,7 @@ class Details(TypedDict, total=False):
     sources: list[dict[str, str]]
     failure: str
     http_status: int
+    ended_job: int
 
 
 class ToolResult(Struct, frozen=True):
@@ -37,6 +38,8 @@ class ToolResult(Struct, frozen=True):
     details: Details = field(default_factory=Details)
     # As `data:` URLs.
     images: tuple[str, ...] = ()
+    # The tool has redacted the text itself, so a marker in it may stand for a secret.
+    redacted: bool = False
 
     @property
     def is_error(self) -> bool:

@@ -181,7 +181,7 @@ async def test_instructions_are_bounded(project, loop):
 
 async def test_the_schemas_stay_small(loop):
     specs = [tool.spec for tool in loop.tools.values()]
-    assert len(specs) == 6
+    assert len(specs) == 7
     assert len(json.dumps([[s.name, s.description, s.parameters] for s in specs])) < 2400
 
 

@@ -46,6 +46,8 @@ class MarkerGuard:
 
     def review(self, tool: Tool, args: Json, result: ToolResult) -> ToolResult:
         """Takes a result before it is redacted. Explains an edit that missed over a marker."""
+        if result.redacted:
+            return result
         if tool.traits.edits:
             if result.is_error and self._secrets.marker_in_use and any(_marked_lines(args)):
                 return replace(result, text=f"{result.text}\n[{_MEANING}. {_ADVICE}.]")

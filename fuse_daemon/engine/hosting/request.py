@@ -25,6 +25,8 @@ class RequestRunner(Struct):
     _instructed: bool = False
 
     async def take_input(self) -> bool:
+        if self.queue or self.journal.state.answer is None:
+            await self._tell_of_jobs()
         taken = bool(self.queue)
         while self.queue:
             mail, turn = self.queue[0], self.parts.agent.history.turn + 1
@@ -54,6 +56,7 @@ class RequestRunner(Struct):
             # After a crash the model's answer may be there already.
             answer = self.journal.state.answer
             if answer is None:
+                await self._tell_of_jobs()
                 answer = await agent.run()
             if faults := "\n\n".join(
                 filter(None, [await p.critique(answer, ROOT) for p in extensions])
@@ -62,6 +65,14 @@ class RequestRunner(Struct):
             for extension in extensions:
                 answer = await extension.annotate(answer, ROOT)
             return answer
+
+    async def _tell_of_jobs(self) -> None:
+        """Only before a model call that is due anyway: the end of a job starts none."""
+        if news := "\n".join(self.journal.state.job_news.values()):
+            turn = self.parts.agent.history.turn + 1
+            await self.journal.emit(
+                Draft.of(UserInput(turn, news, by="fuse"), ROOT, turn), status="running"
+            )
 
     async def _repair(self, faults: str) -> str:
         """Asks the model to fix its answer. Returns "" on a failure, so the first one is kept."""

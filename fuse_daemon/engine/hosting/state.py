@@ -9,6 +9,7 @@ from fuse_daemon.core.events import Draft, Event
 from fuse_daemon.core.payloads import (
     ApprovalRequest,
     ContextSummarized,
+    JobEnded,
     LoopFinished,
     LoopParked,
     ModelCallEnd,
@@ -53,6 +54,8 @@ class LoopState(Struct):
     # The root's reply, if it was a final answer and nothing has followed it.
     answer: str | None = None
     in_request: bool = False
+    # By job id: what the model has yet to hear of its end.
+    job_news: dict[int, str] = field(default_factory=dict)
     _calls: dict[tuple[str, str], _OpenCall] = field(default_factory=dict)
     _turns: dict[str, Event] = field(default_factory=dict)
 
@@ -76,6 +79,12 @@ class LoopState(Struct):
         match data := event.data:
             case UserInput() if root:
                 self.in_request, self.answer = True, None
+                if data.by == "fuse":
+                    self.job_news = {
+                        n: s for n, s in self.job_news.items() if s not in data.content
+                    }
+            case JobEnded():
+                self.job_news[data.id] = f"[Job {data.id} (`{data.command}`) {data.status}.]"
             case TurnStart():
                 self._turns[node] = event
             case TurnEnd():
@@ -101,6 +110,7 @@ class LoopState(Struct):
                 )
             case ToolReturned():
                 self._calls.pop((node, data.id), None)
+                self.job_news.pop(data.ended_job or 0, None)
             case ApprovalRequest() | QuestionAsked():
                 self.asks[data.ask_id] = event
             case QuestionAnswered():

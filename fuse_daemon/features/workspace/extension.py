@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 
 from fuse_daemon.core.errors import FuseError
-from fuse_daemon.core.events import Json
+from fuse_daemon.core.events import Event, Json
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.extension import LoopExtension, Operation
 from fuse_daemon.engine.tool import Tool
@@ -24,6 +24,8 @@ from fuse_daemon.features.workspace.file_tools import (
     WriteFile,
 )
 from fuse_daemon.features.workspace.files import WorkspaceFiles
+from fuse_daemon.features.workspace.job_tool import JobTool
+from fuse_daemon.features.workspace.jobs import JobTable
 from fuse_daemon.features.workspace.layout import lay_out, repository_top
 from fuse_daemon.features.workspace.supervisor import SandboxSupervisor
 from fuse_sandbox.live import Job, Sandbox
@@ -45,8 +47,10 @@ class Workspace(LoopExtension):
         self._files = files = WorkspaceFiles(context, self._supervisor)
         self._warming = anyio.CancelScope()
         self.shell = CommandRunner(context, self._supervisor, self._host, egress)
+        self._job_table = JobTable(context)
         self._tools = (
-            Bash(context, self.shell, files),
+            Bash(context, self.shell, files, self._job_table),
+            JobTool(context, self.shell, self._job_table),
             *(tool(files) for tool in (ReadFile, WriteFile, EditFile, ListDirectory, Grep)),
         )
 
@@ -88,7 +92,11 @@ class Workspace(LoopExtension):
             room -= len(content[:room])
         return "\n\n".join(sections)
 
+    def observe(self, event: Event) -> None:
+        self._job_table.observe(event)
+
     async def begin_request(self) -> None:
+        await self._job_table.report_lost()
         if self._context.config.sandbox.enabled and not Sandbox.has_worked:
             await self._start()
         else:
@@ -101,10 +109,11 @@ class Workspace(LoopExtension):
             self._start_after(0)
 
     async def busy(self) -> bool:
-        return bool(await self._jobs())
+        return self._job_table.busy or bool(await self._jobs())
 
     async def aclose(self) -> None:
         self._warming.cancel()
+        await self._job_table.aclose()
         await self._host.aclose()
         await self._supervisor.aclose()
 
@@ -130,4 +139,4 @@ class Workspace(LoopExtension):
 
     async def _list_jobs(self, _: Json) -> Json:
         jobs = [{"pid": job.pid, "command": job.command} for job in await self._jobs()]
-        return {"jobs": self._context.secrets.redact(jobs)}
+        return {"jobs": self._context.secrets.redact([*self._job_table.describe(), *jobs])}

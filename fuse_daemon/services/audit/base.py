@@ -21,6 +21,8 @@ def call_text(tool: str, args: Mapping[str, object]) -> str:
         return f"{args.get('host')}:{args.get('port')}"
     if tool == "grep":
         return f"{args.get('pattern')} in {args.get('path') or '.'}"
+    if tool == "job":
+        return f"{args.get('id')} {args.get('input') or ''}".rstrip()
     # An MCP tool has no subject, so all its arguments are shown.
     main = [args[key] for key in traits_of(tool).subject[:1] if key in args]
     return str(main[0]) if main else json.dumps(dict(args), ensure_ascii=False)

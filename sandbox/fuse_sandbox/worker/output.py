@@ -106,7 +106,7 @@ class Output:
                 self.close()
 
 
-class Reply:
+class OperationReply:
     """What a file operation's process writes."""
 
     def __init__(self, limit: int) -> None:

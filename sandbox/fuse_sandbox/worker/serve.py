@@ -14,7 +14,7 @@ import time
 from fuse_sandbox.worker.edit import edit, write
 from fuse_sandbox.worker.files import Refusal, read_bytes, read_lines
 from fuse_sandbox.worker.frames import MAX_FRAME, encode
-from fuse_sandbox.worker.output import Logs, Output, Reply
+from fuse_sandbox.worker.output import Logs, OperationReply, Output
 from fuse_sandbox.worker.processes import (
     children,
     command_line,
@@ -54,9 +54,9 @@ class Worker:
         self._logs = Logs(scratch)
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[], object]] = {}
-        self._sinks: dict[int, Output | Reply] = {}
+        self._sinks: dict[int, Output | OperationReply] = {}
         # By process: the request's number, its pipe and what it printed.
-        self._running: dict[int, tuple[int, int, Output | Reply]] = {}
+        self._running: dict[int, tuple[int, int, Output | OperationReply]] = {}
         self._inputs: dict[int, JobInput] = {}
         self._has_children = False
         self._overrun = False
@@ -168,7 +168,7 @@ class Worker:
             raise
         if pid:
             os.close(end)
-            self._follow(pid, number, pipe, Reply(MAX_FRAME))
+            self._follow(pid, number, pipe, OperationReply(MAX_FRAME))
             return
         try:
             os.setsid()
@@ -185,7 +185,7 @@ class Worker:
         finally:
             os._exit(1)
 
-    def _follow(self, pid: int, number: int, pipe: int, sink: Output | Reply) -> None:
+    def _follow(self, pid: int, number: int, pipe: int, sink: Output | OperationReply) -> None:
         os.set_blocking(pipe, False)
         self._running[pid] = (number, pipe, sink)
         self._sinks[pipe] = sink
@@ -217,14 +217,14 @@ class Worker:
         except ChildProcessError:
             self._has_children = False
 
-    def _finish(self, number: int, pipe: int, sink: Output | Reply, code: int) -> None:
+    def _finish(self, number: int, pipe: int, sink: Output | OperationReply, code: int) -> None:
         if job_input := self._inputs.pop(number, None):
             job_input.close()
         # Bounded, as a background job may go on printing.
         for _ in range(32):
             if self._sinks.get(pipe) is not sink or not self._drain(pipe):
                 break
-        if isinstance(sink, Reply):
+        if isinstance(sink, OperationReply):
             stopped = [b"error", b"0", b"The operation was stopped before it finished."]
             _send(encode(number, stopped) if code else bytes(sink.data))
             return

@@ -37,3 +37,20 @@ def test_a_task_prints_each_line_once_as_it_comes(fuse, model):
         "  │ three\n",
         "fuse: cancelled.\n",
     ]
+
+
+def test_an_approved_command_is_printed_once_and_its_job_is_listed(fuse, model, shell):
+    model.script(call("bash", command="seq 201 209 && cat >kept", background=True), say("On."))
+    screen = shell(columns=80)
+    screen.enter("serve")
+    screen.wait_for("[y] yes")
+    screen.press("y")
+    text = screen.wait_until(lambda text: "On." in text and idle(text))
+    assert text.count("cat >kept") == 1
+    assert "cat >kept (you allowed it once)" in text
+    screen.enter("/jobs")
+    listed = screen.wait_for("Job 1 is running  seq").partition("Job 1 is running")[2]
+    assert "│ 209" in listed
+    assert "│ 204" not in listed
+    screen.press("C-o")
+    screen.wait_until(lambda text: "│ 204" in text.partition("Job 1 is running")[2])
