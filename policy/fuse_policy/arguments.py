@@ -17,6 +17,8 @@ class Argument(Struct, frozen=True):
     sweeps: str = ""
     # Stands for files that `find` turns up under `text`: "some" of them, or "all".
     found: Literal["", "some", "all"] = ""
+    # Set if this is the value of an array or of `$@`.
+    elements: "tuple[Argument, ...] | None" = None
 
     @property
     def fixed(self) -> bool:
@@ -24,3 +26,5 @@ class Argument(Struct, frozen=True):
 
 
 UNKNOWN = Argument("…", known=False, splits=True)
+# A value that the command itself computes, such as the output of a substitution.
+COMPUTED = Argument("$…", known=False, splits=True)

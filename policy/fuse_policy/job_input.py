@@ -17,7 +17,6 @@ from fuse_policy.bash.segments import inspect_command
 from fuse_policy.files import PathChecker
 from fuse_policy.findings import Finding, Level, quote
 from fuse_policy.patterns import match
-from fuse_policy.programs.effects import trusts_sandbox
 from fuse_policy.restrictions import match_restriction
 from fuse_policy.types import Concern, Layer, Place, Settings
 from fuse_policy.verdicts import InspectedSegment
@@ -121,7 +120,7 @@ def inspect_input(
             findings=[Finding(Level.GRAY, "job-input", reason)],
             approval=match(settings.auto_approve, "job", [command])
             or match(settings.auto_approve, "bash"),
-            contained=trusts_sandbox(settings, PathChecker(settings, place)),
+            contained=PathChecker(settings, place).trusts_sandbox,
         )
         texts = dict.fromkeys([earlier + typed, *(_SHELL_ESCAPE.sub("", line) for line in lines)])
         guessed = [each for text in texts for each in inspect(text)]

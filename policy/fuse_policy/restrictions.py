@@ -50,6 +50,16 @@ def restricts_tool(patterns: Iterable[Pattern], tool: str) -> bool:
     )
 
 
+def may_match_once_complete(patterns: Iterable[Pattern], starts: Collection[str]) -> bool:
+    """Whether a rule for `bash` spells out one of these starts of a command, and then more."""
+    for pattern in patterns:
+        for tool, glob in (split_pattern(reading.text) for reading in readings(pattern.text)):
+            literal = re.split(r"[*?[]", glob or "")[0].rstrip()
+            if tool in ("bash", "*") and any(literal[:-1].startswith(each) for each in starts):
+                return True
+    return False
+
+
 @lru_cache(maxsize=2048)
 def readings(text: str) -> tuple[Pattern, ...]:
     """Everything that the rule may mean, in fuse's own syntax."""

@@ -89,6 +89,10 @@ class Settings(Struct, frozen=True):
     def asking(self) -> tuple[Pattern, ...]:
         return (*self.ask, *self.always_prompt) if self.mode is Mode.AUTO else self.always_prompt
 
+    @property
+    def restricting(self) -> tuple[Pattern, ...]:
+        return (*self.asking, *self.denying, *self.disabled)
+
 
 class Place(Struct, frozen=True):
     """The directories and PATH that a call would run with. Paths are real and absolute."""

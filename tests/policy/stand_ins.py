@@ -10,14 +10,15 @@ from msgspec.structs import replace
 
 from fuse_policy.bash.segments import follow
 from fuse_policy.findings import InspectionError, Level
-from fuse_policy.types import Layer
+from fuse_policy.judge import judge
+from fuse_policy.types import Call, Layer
 from fuse_sandbox.spec import Mount, Spec
 from tests.policy.gate import Gate, settings
 from tests.support.sandbox import open_sandbox
 
 _LOG = 'line=; for word; do line="$line$word\x1f"; done; printf "%s\x1e" "$line" >> "$LOG"'
-_PROGRAMS = {"pa": 0, "pb": 0, "no": 1}
-_REAL = ("bash", "sh", "env", "timeout")
+_PROGRAMS = {"pa": 0, "pb": 0, "no": 1, "git": 0, "npm": 0, "cat": 0}
+_REAL = ("bash", "sh", "env", "timeout", "xargs")
 
 
 class StandIns:
@@ -35,17 +36,36 @@ class StandIns:
             (root / "bin" / name).symlink_to(shutil.which(name, path="/usr/bin:/bin"))
         (root / "startup").write_text(f"command_not_found_handle() {{ {_LOG}; return 127; }}\n")
 
-    def check(self, command):
-        """Asserts that the command does no more than the gate saw. False if it made no claim."""
-        workspace, log = self._gate.workspace, self._root / "log"
+    def judge(self, command, **fields):
+        self._reset()
+        return judge(Call("bash", {"command": command}), settings(**fields), self._place)
+
+    def run(self, command):
+        """The words of each program that bash started."""
+        log = self._root / "log"
+        log.write_text("")
+        environment = f"HOME={self._gate.home} PATH={self._root}/bin LOG={log}"
+        # The pipe stays open until the last background job has ended.
+        self._run(
+            f"cd {self._gate.workspace}; {environment} BASH_ENV={self._root}/startup"
+            f" /usr/bin/timeout 2 /bin/bash -c {shlex.quote(command)} 9>&1 </dev/null | /bin/cat"
+        )
+        lines = log.read_bytes().decode(errors="replace").split("\x1e")[:-1]
+        return [line.split("\x1f")[:-1] for line in lines]
+
+    def _reset(self):
+        workspace = self._gate.workspace
         for directory in (workspace, self._gate.home):
             shutil.rmtree(directory)
             (directory / "d/e").mkdir(parents=True)
         (workspace / "link").symlink_to("d/e")
         (workspace / "f").touch()
-        log.write_text("")
+
+    def check(self, command, **fields):
+        """Asserts that the command does no more than the gate saw. False if it made no claim."""
+        self._reset()
         try:
-            steps = follow(command, ".", settings(), self._place)
+            steps = follow(command, ".", settings(**fields), self._place)
         except InspectionError:
             return False
         runs = [run for step in steps for run in step.runs]
@@ -55,16 +75,10 @@ class StandIns:
             ):
                 return False
         before = self._files()
-        environment = f"HOME={self._gate.home} PATH={self._root}/bin LOG={log}"
-        # The pipe stays open until the last background job has ended.
-        self._run(
-            f"cd {workspace}; {environment} BASH_ENV={self._root}/startup"
-            f" /bin/bash -c {shlex.quote(command)} 9>&1 </dev/null | /bin/cat"
-        )
+        started = self.run(command)
         written = {path for run in runs for path in run.effects.written}
         assert {path for path, _ in self._files() - before} <= written, command
-        for line in log.read_bytes().decode().split("\x1e")[:-1]:
-            words = line.split("\x1f")[:-1]
+        for words in started:
             assert any(_explains(run, words) for run in runs), (command, words)
         return True
 

@@ -83,7 +83,7 @@ def test_a_search_passes_over_a_hidden_file_only_where_the_sandbox_masks_it(gate
     "command",
     [
         *("make > /srv/a", "make > $OUT", "tee .git/config", "git reset --hard", "git stash clear"),
-        *("sh -c make", "echo make | sh", "$TOOL", "echo $(make)", "echo a 1<f >/dev/stdout"),
+        "echo make | sh",
         *("cat </dev/tcp/example.com/80", "echo a >&'$(make)'", "echo a > .fuse.local.yml"),
         *("git diff --output=/srv/a", "git -C .. log --output a", "git show --output=.git/config"),
     ],
@@ -92,6 +92,15 @@ def test_neither_a_pattern_nor_the_sandbox_vouches_for(gate, command):
     decision = gate.bash(command, **EVERYTHING)
     assert (decision.verdict, decision.gray) == ("ask", False)
     assert not any(segment.always for segment in decision.segments)
+
+
+@pytest.mark.parametrize(
+    "command", ["sh -c make", "$TOOL", "echo $(make)", "echo a 1<f >/dev/stdout", "eval make"]
+)
+def test_only_trust_in_the_sandbox_allows(gate, command):
+    decision = gate.bash(command, auto_approve=["bash:*"])
+    assert (decision.verdict, decision.gray) == ("ask", False)
+    assert gate.bash(command, trust_sandbox=True).verdict == "allow"
 
 
 @pytest.mark.parametrize(
@@ -269,6 +278,8 @@ BAD_INPUT = {
 
 @pytest.mark.parametrize("command", BAD_INPUT, ids=lambda command: ascii(command[:24]))
 def test_bad_input_asks_with_the_reason(gate, command):
-    decision = gate.bash(command, **EVERYTHING)
+    decision = gate.bash(command, auto_approve=["bash:*"])
     assert (decision.verdict, decision.layer, decision.gray) == ("ask", "parse", False)
     assert BAD_INPUT[command] in decision.reason
+    endless_loop = command.startswith(("while", "for"))
+    assert endless_loop or gate.bash(command, **EVERYTHING).layer == "parse"

@@ -36,6 +36,7 @@ class SourceText(Struct, frozen=True):
     # The spans of the `sh -c` segments around it, outermost first.
     within: tuple[syntax.Span, ...] = ()
     fed: bool = False
+    posix: bool = False
 
 
 class FlowWalker:
@@ -43,7 +44,7 @@ class FlowWalker:
         self, files: PathChecker, settings: Settings, parse: Callable[[str, bool], syntax.Node]
     ) -> None:
         self._parse = parse
-        self.steps: dict[tuple[str, tuple[syntax.Span, ...]], CommandStep] = {}
+        self.steps: dict[tuple[str, str, tuple[syntax.Span, ...]], CommandStep] = {}
         self._files = files
         self._settings = settings
         # Until something may have changed the files, `cd` to a directory that exists succeeds.
@@ -208,8 +209,7 @@ class FlowWalker:
         self.follow(source, script.cwd, script.posix)
 
     def _effects(self, node: syntax.SimpleCommand, shell: ShellState) -> Effects:
-        self._files.budget.spend(_STEPS_PER_RUN + len(node.words))
-        effects = Effects(self._files, self._settings, shell.cwd, inspect)
+        effects = self._new_effects(node, shell)
         assigned = dict(shell.variables)
         for word in (*node.words, *(each.target for each in node.redirects)):
             self._files.budget.spend(len(word.raw) // 64)
@@ -218,13 +218,17 @@ class FlowWalker:
                     effects.reads_variable(name)
         return effects
 
+    def _new_effects(self, node: syntax.SimpleCommand, shell: ShellState) -> Effects:
+        self._files.budget.spend(_STEPS_PER_RUN + len(node.words))
+        return Effects(self._files, self._settings, shell.cwd, inspect)
+
     def _step(self, node: syntax.SimpleCommand, source: SourceText) -> CommandStep:
         spans = (*source.within, node.span)
-        key = (source.text, spans)
+        key = (source.text, node.text, spans)
         if key not in self.steps:
             if len(self.steps) >= MAX_SEGMENTS:
                 raise LimitExceeded(f"It has more than {MAX_SEGMENTS} segments.")
-            text = source.text[slice(*node.span)]
+            text = node.text or source.text[slice(*node.span)]
             nested = bool(source.within)
             self.steps[key] = CommandStep(
                 text, spans[0], node.words, node.redirects, nested, source.fed

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from fuse_policy.arguments import Argument
 from fuse_policy.bash.fallback import guess_commands
 from fuse_policy.bash.flow import FlowWalker, SourceText
+from fuse_policy.bash.full.walker import FullWalker
 from fuse_policy.bash.lexer import MAX_CHARACTERS
 from fuse_policy.bash.parser import parse
 from fuse_policy.bash.step import CommandStep, Execution
 from fuse_policy.files import PathChecker
 from fuse_policy.findings import Finding, InspectionError, Level
 from fuse_policy.patterns import exact_pattern, match
-from fuse_policy.programs.effects import trusts_sandbox
 from fuse_policy.restrictions import restricts_tool
 from fuse_policy.types import Concern, Layer, Pattern, Place, Settings
 from fuse_policy.verdicts import InspectedSegment
@@ -26,6 +26,7 @@ _NESTED = Finding(
     "Inside `sh -c` only read-only commands are allowed; run it directly.",
     layer=Layer.PARSE,
 )
+_UNPROVEN = Finding(Level.GRAY, "unproven", "Only one parser can read it.", layer=Layer.PARSE)
 _LINKS = Finding(Level.GRAY, "links", "It makes or moves a link that the command may then use.")
 
 
@@ -43,10 +44,18 @@ def follow(
     command: str, directory: str, settings: Settings, place: Place, guess: bool = False
 ) -> list[CommandStep]:
     files = PathChecker(settings, place)
-    flow = FlowWalker(files, settings, guess_commands if guess else parse)
+    if files.trusts_sandbox and not guess:
+        flow: FlowWalker = FullWalker(files, settings)
+    else:
+        flow = FlowWalker(files, settings, guess_commands if guess else parse)
     flow.follow(SourceText(command), files.resolve(files.absolute(directory)))
     steps = list(flow.steps.values())
     runs = [run for step in steps for run in step.runs]
+    if isinstance(flow, FullWalker) and not flow.cross_checked:
+        for run in runs:
+            # A segment with a concern asks anyway, unless it is a push that `allow_push` allows.
+            if not any(finding.concern for finding in run.effects.findings):
+                run.effects.note(_UNPROVEN)
     if sum(run.effects.uses_paths for run in runs) > 1:
         for run in runs:
             run.effects.note(_LINKS if run.effects.moves_links else None)
@@ -63,7 +72,8 @@ def follow(
 def _segment(step: CommandStep, command: str, settings: Settings) -> InspectedSegment:
     findings = [*step.findings, _NOTHING]
     only_reads = all(finding.level is Level.READ for finding in findings)
-    if step.nested and not only_reads:
+    contained = step.runs[0].effects.files.trusts_sandbox
+    if step.nested and not only_reads and not contained:
         findings.append(_NESTED)
     written = " ".join(word.text for word in step.words)
     literal = not any(word.variables for word in step.words)
@@ -86,7 +96,7 @@ def _segment(step: CommandStep, command: str, settings: Settings) -> InspectedSe
         approval=approvals[0] if all(approvals) else None,
         always=_always(step) if offered else "",
         span=step.span,
-        contained=trusts_sandbox(settings, step.runs[0].effects.files),
+        contained=contained,
     )
 
 
@@ -149,7 +159,7 @@ def _unreadable(
             concerns |= {Concern.PUSH} if re.search(r"\bgit\b.*\bpush\b", command[:2000]) else set()
             if any(f.level is Level.FORCED for step in steps for f in step.findings):
                 asks = replace(asks, level=Level.FORCED)
-    if restricts_tool((*settings.asking, *settings.denying, *settings.disabled), "bash"):
+    if restricts_tool(settings.restricting, "bash"):
         # There is no telling that none of the user's rules applies.
         concerns.add(Concern.RULE)
     findings += [asks, *(replace(asks, concern=concern) for concern in sorted(concerns))]

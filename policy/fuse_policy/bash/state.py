@@ -23,6 +23,8 @@ class ShellState(Struct, frozen=True):
     variables: frozenset[tuple[str, Argument]]
     # The top of the `pushd` stack, as far down as it is known.
     stack: tuple[Argument, ...] = ()
+    # Directories that the command has made, so that `cd` to one succeeds.
+    made: frozenset[str] = frozenset()
 
     @classmethod
     def fresh(cls, place: Place, cwd: str | None) -> "ShellState":
@@ -30,10 +32,12 @@ class ShellState(Struct, frozen=True):
         return cls(cwd, frozenset((name, Argument(text)) for name, text in known.items() if text))
 
     def assign(self, name: str, value: Argument) -> "ShellState":
+        return self.remember(name, value if value.known else None)
+
+    def remember(self, name: str, value: Argument | None) -> "ShellState":
+        """Like `assign`, but keeps an unknown value too, for what its text suggests."""
         others = {pair for pair in self.variables if pair[0] != name}
-        return replace(
-            self, variables=frozenset(others | {(name, value)} if value.known else others)
-        )
+        return replace(self, variables=frozenset(others | {(name, value)} if value else others))
 
     def enter(self, directory: str | None) -> "ShellState":
         value = Argument(directory) if directory else UNKNOWN
@@ -71,8 +75,9 @@ def _change_directory(
     entered = [logical] if files.resolve(logical) == physical else [logical, physical]
     # The sandbox has the write roots, but maybe not what else exists out here.
     sure = settled and not files.is_foreign(path) and os.access(f"{path}/.", os.X_OK)
+    made = logical in shell.made or (logical == "/tmp" and files.trusts_sandbox)
     succeeded = tuple(map(replace(shell, stack=stack).enter, entered))
-    return succeeded, () if sure and target.fixed else (replace(shell, stack=()),)
+    return succeeded, () if made or (sure and target.fixed) else (replace(shell, stack=()),)
 
 
 def _destination(

@@ -13,6 +13,8 @@ from fuse_policy.findings import Finding, Level, quote
 from fuse_policy.programs.effects import Effects
 from fuse_policy.types import Concern
 
+_LOOPBACK_SOCKETS = ("/dev/tcp/localhost/", "/dev/tcp/127.0.0.1/")
+
 
 class Execution(Struct, frozen=True):
     """One possible execution of a segment. A loop or an uncertain `cd` gives it several."""
@@ -41,18 +43,22 @@ class CommandStep(Struct):
 
 
 def redirect(effects: Effects, redirect: Redirect, variables: Variables) -> None:
-    operator, descriptor = redirect.operator, redirect.descriptor
-    if operator.startswith("<<"):
+    if redirect.operator.startswith("<<"):
         effects.piped_text = redirect.target.text
-        return
-    targets = expand(redirect.target, variables, effects.cwd, effects.files.budget)
+    else:
+        targets = expand(redirect.target, variables, effects.cwd, effects.files.budget)
+        redirect_to(effects, redirect, targets)
+
+
+def redirect_to(effects: Effects, redirect: Redirect, targets: Sequence[Argument]) -> None:
+    operator, descriptor = redirect.operator, redirect.descriptor
     for target in targets:
         duplicates = operator.endswith("&") and (target.text.isdigit() or target.text[-1:] == "-")
         # Writing /dev/stdout reopens whatever was last put on descriptor 1, even for reading.
         if (duplicates and target.text not in ("1", "2", "-")) or (
             operator.startswith("<") and descriptor in ("1", "2")
         ):
-            effects.opaque(
+            effects.unproven(
                 "descriptor", f"The gate does not follow {quote(descriptor + operator)}."
             )
         if duplicates:
@@ -61,12 +67,14 @@ def redirect(effects: Effects, redirect: Redirect, variables: Variables) -> None
             target.fixed and set(target.text).isdisjoint("$`\\'\"~*?[{<>")
         ):
             effects.opaque("descriptor", "Bash expands the word after `>&` twice.")
-        if os.path.normpath(target.text).startswith(("/dev/tcp/", "/dev/udp/")):
+        if effects.files.trusts_sandbox and target.text.startswith(_LOOPBACK_SOCKETS):
+            effects.gray("loopback", "It connects to a server inside the sandbox.")
+        elif os.path.normpath(target.text).startswith(("/dev/tcp/", "/dev/udp/")):
             reason = "It opens a network connection."
             effects.note(Finding(Level.GUARDED, "egress", reason, Concern.NEW_HOST))
         elif operator in ("<", "<&"):
             effects.use("read", target)
             if not target.known:
-                effects.opaque("unknown-path", f"{quote(target.text)} may be a network address.")
+                effects.unproven("unknown-path", f"{quote(target.text)} may be a network address.")
         else:
             effects.redirect_output(target)

@@ -7,7 +7,24 @@ from fuse_policy.bash.words import Word
 Span = tuple[int, int]
 
 
-class Redirect(Struct, frozen=True):
+class Substitution(Struct, frozen=True):
+    # The variable that stands for its output in the word, such as `(pwd)`.
+    name: str
+    body: "Node"
+
+
+class FullWord(Word, frozen=True):
+    """A word whose expansion may run commands or set variables."""
+
+    substitutions: tuple[Substitution, ...]
+    # What stands in each `${…}`, also in nested ones.
+    parameters: tuple[str, ...]
+    assigned: tuple[str, ...]
+    # The words of `name=(…)`.
+    elements: "tuple[FullWord, ...] | None"
+
+
+class Redirect(Struct):
     descriptor: str
     operator: str
     # A file, a descriptor, or the text of a heredoc or here-string.
@@ -18,6 +35,8 @@ class SimpleCommand(Struct, frozen=True):
     words: tuple[Word, ...]
     redirects: tuple[Redirect, ...]
     span: Span
+    # Empty if it is just the text at `span`.
+    text: str = ""
 
 
 class CommandList(Struct, frozen=True):
@@ -54,6 +73,38 @@ class For(Struct, frozen=True):
     values: tuple[Word, ...]
     body: "Node"
     span: Span
+    text: str = ""
 
 
-Node = SimpleCommand | CommandList | Pipeline | Subshell | Redirected | If | While | For
+class ExpandedWords(Struct, frozen=True):
+    """Words that are expanded but name no program: `[[ ]]`, `(( ))`, the patterns of `case`."""
+
+    words: tuple[Word, ...]
+    span: Span
+    text: str
+
+
+class Case(Struct, frozen=True):
+    subject: ExpandedWords
+    bodies: tuple["Node", ...]
+    falls_through: bool
+
+
+class Function(Struct, frozen=True):
+    name: str
+    body: "Node"
+
+
+Node = (
+    SimpleCommand
+    | CommandList
+    | Pipeline
+    | Subshell
+    | Redirected
+    | If
+    | While
+    | For
+    | ExpandedWords
+    | Case
+    | Function
+)

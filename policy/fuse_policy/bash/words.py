@@ -15,6 +15,7 @@ _BARE, _QUOTED, _END = "\U000f0101", "\U000f0102", "\U000f0103"
 VARIABLE = re.compile(f"(?:{_BARE}|(?P<quoted>{_QUOTED}))(?P<name>[^{_END}]*){_END}")
 RESERVED = re.compile("[\0\x01\x7f\ud800-\udfff\U000f0000-\U000f01ff]")
 ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(\+?)=")
+ANY_ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(?:\[.*\])?\+?=", re.DOTALL)
 
 _PROTECT = {ord(c): 0xF0000 + ord(c) for c in "*?[]{},~=:!^- \t\n"}
 _RESTORE = {hidden: plain for plain, hidden in _PROTECT.items()} | {ord(QUOTES): None}
@@ -56,8 +57,12 @@ def plain(marked: str) -> str:
     return VARIABLE.sub(lambda found: f"${found['name']}", marked).translate(_RESTORE)
 
 
+def mark_variable(name: str, quoted: bool = False) -> str:
+    return f"{_QUOTED if quoted else _BARE}{protect(name)}{_END}"
+
+
 def unknown_word(raw: str) -> Word:
-    return Word(raw, f"{_BARE}{protect(raw)}{_END}")
+    return Word(raw, mark_variable(raw))
 
 
 def parse_word(raw: str) -> Word:

@@ -8,11 +8,20 @@ from msgspec.structs import replace
 from fuse_policy.arguments import Argument
 from fuse_policy.findings import Finding, Level, quote
 from fuse_policy.programs.effects import Effects
+from fuse_policy.programs.guesses import may_be_a_wipe
 from fuse_policy.programs.table import CommandLine
 
 
 def remove(effects: Effects, target: Argument, recursive: bool) -> None:
     path = effects.path(target)
+    files = effects.files
+    if (
+        path is None
+        and files.trusts_sandbox
+        and not may_be_a_wipe(target, recursive, effects.cwd, files)
+    ):
+        effects.write(target)
+        return
     if path is None:
         # The sandbox would not help: an empty variable can turn this into the workspace.
         reason = f"It removes {quote(target.text)}, and it is not known what that is."
@@ -32,7 +41,11 @@ def remove(effects: Effects, target: Argument, recursive: bool) -> None:
 
 
 def _remove(effects: Effects, line: CommandLine) -> None:
-    recursive = line.has("-r", "-R", "--recursive") or bool(line.unvetted)
+    unvetted = line.unvetted
+    if effects.files.trusts_sandbox and not any(operand.known for operand in line.operands):
+        # A computed name is not taken for a `-r` in disguise.
+        unvetted = [text for text in unvetted if text.startswith("-")]
+    recursive = line.has("-r", "-R", "--recursive") or bool(unvetted)
     for operand in line.operands:
         remove(effects, operand, recursive)
 

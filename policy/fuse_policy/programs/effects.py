@@ -3,15 +3,18 @@
 import os
 import re
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 from msgspec import Struct, field
 
 from fuse_policy.arguments import UNKNOWN, Argument
 from fuse_policy.files import PathChecker
 from fuse_policy.findings import Finding, Level, quote
+from fuse_policy.programs.guesses import likely_path
 from fuse_policy.programs.table import trusted_names
+from fuse_policy.restrictions import restricts_tool
 from fuse_policy.sensitive import inside
-from fuse_policy.types import Concern, Layer, Mode, Settings
+from fuse_policy.types import Concern, Layer, Settings
 
 _STREAMS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2")
 _SECRET_VARIABLE = re.compile(
@@ -19,15 +22,25 @@ _SECRET_VARIABLE = re.compile(
 )
 # Others may be exported or special, and so change what later commands do: PATH, IFS, http_proxy.
 _PRIVATE_VARIABLE = re.compile(r"(?!.*_proxy$|npm_|histchars$)[a-z][A-Za-z0-9_]*|[A-Z]")
+_OPEN_STREAM = re.compile(r"/dev/(?:fd/[0-9]+|tty)")
+_PROSE_FLAGS = ("-m", "--message", "--body", "--title", "--notes", "--description")
+# Such as the jq filter `.[].key`, the regular expression `.*`, or `process.env`.
+_CODE_LIKE_A_SECRET = re.compile(
+    r"\.(?!env|[/.])[^/]*\.(?:env|key)|\.key|\.[*\[][^/]*|(?:process|import\.meta)\.env", re.I
+)
 _QUOTED_PATH = re.compile(r"""['"]([^'"\s]+)['"]""")
 
 
 class NestedScript(Struct, frozen=True):
-    """Shell code that a command hands to another shell."""
+    """Shell code that a command hands to a shell."""
 
     text: str
     cwd: str | None
     posix: bool
+    # Only "shell" is a new process. The code of a trap or an alias runs later, if at all.
+    kind: Literal["shell", "eval", "trap"] = "shell"
+    # `$1` and the rest.
+    arguments: tuple[Argument, ...] = (UNKNOWN,)
 
 
 class Effects(Struct):
@@ -39,6 +52,7 @@ class Effects(Struct):
     # The names that arrive on standard input, and the text, where they are known.
     piped_names: Sequence[Argument] = (UNKNOWN,)
     piped_text: str = ""
+    piped_text_known: bool = True
 
     findings: list[Finding] = field(default_factory=list)
     # Every way to spell the command that deny and ask patterns are tried against.
@@ -66,9 +80,21 @@ class Effects(Struct):
     def opaque(self, rule: str, reason: str) -> None:
         self.note(Finding(Level.GUARDED, rule, reason, layer=Layer.PARSE))
 
+    def unproven(self, rule: str, reason: str) -> None:
+        """The gate cannot follow this, but it hides no command and the sandbox bounds it."""
+        (self.gray if self.files.trusts_sandbox else self.opaque)(rule, reason)
+
+    def computed(self, rule: str, reason: str) -> None:
+        """It runs a program or code that is known only at run time, so any rule may apply."""
+        if self.files.trusts_sandbox and restricts_tool(self.settings.restricting, "bash"):
+            reason += " One of your rules may apply to it."
+            self.note(Finding(Level.GUARDED, rule, reason, Concern.RULE, Layer.PARSE))
+        else:
+            self.unproven(rule, reason)
+
     def indirect(self, rule: str, reason: str) -> None:
         """With a variable prefix or a path, a program's name does not say what will run."""
-        level = Level.GRAY if trusts_sandbox(self.settings, self.files) else Level.ASK
+        level = Level.GRAY if self.files.trusts_sandbox else Level.ASK
         self.note(Finding(level, rule, reason, layer=Layer.PARSE))
 
     def prints_environment(self) -> None:
@@ -108,8 +134,13 @@ class Effects(Struct):
         if path in _STREAMS and follow_last and not tree:
             return
         self.uses_paths = True
+        if self.files.trusts_sandbox and _OPEN_STREAM.fullmatch(path or ""):
+            self.gray("descriptor", f"It writes to {quote(argument.text)}.")
+            return
         if path is None:
             self.mention(argument)
+            if self.files.trusts_sandbox:
+                self.note(self.files.write(likely_path(argument, self.cwd, self.files)))
             self.gray("unknown-path", f"It is not known where {quote(argument.text)} leads.")
             return
         if argument.found:
@@ -123,9 +154,13 @@ class Effects(Struct):
     def redirect_output(self, target: Argument) -> None:
         before = len(self.findings)
         self.write(target)
+        # A variable from the user's environment is likely to name a place outside.
+        bounded = self.files.trusts_sandbox and not re.match(r"\$[A-Za-z_]", target.text)
         for finding in self.findings[before:]:
             # No allow pattern covers a redirect that may leave the write roots.
-            if finding.rule in ("outside-write-roots", "unknown-path"):
+            if finding.rule == "outside-write-roots" or (
+                finding.rule == "unknown-path" and not bounded
+            ):
                 self.note(Finding(Level.GUARDED, finding.rule, finding.reason))
 
     def fills(self, argument: Argument) -> None:
@@ -140,7 +175,9 @@ class Effects(Struct):
 
     def mention_all(self, arguments: Sequence[Argument]) -> None:
         """Checks each argument of an unknown program for the name of a secret."""
-        for argument in arguments:
+        for before, argument in zip([UNKNOWN, *arguments], arguments, strict=False):
+            if self.files.trusts_sandbox and before.text in _PROSE_FLAGS and " " in argument.text:
+                continue
             self.mention(argument)
             self.reads_blindly |= bool(argument.found) or not argument.known
 
@@ -152,7 +189,9 @@ class Effects(Struct):
             if 0 < len(spelling) < 256 and "://" not in spelling and "/../" not in spelling:
                 home = spelling.startswith("~/")
                 path = self.files.absolute(spelling) if home else self.path(Argument(spelling))
-                if finding := self.files.read(path or f"/{spelling}"):
+                finding = self.files.read(path or f"/{spelling}")
+                code = self.files.trusts_sandbox and _CODE_LIKE_A_SECRET.fullmatch(spelling)
+                if finding and not (code and not os.path.lexists(path or "")):
                     return finding
         return None
 
@@ -161,13 +200,11 @@ class Effects(Struct):
         self.reads_blindly |= path is None or bool(argument.found)
         if path is None:
             self.gray("unknown-path", f"It is not known which file {quote(argument.text)} is.")
+            if self.files.trusts_sandbox:
+                self.note(self.files.read(likely_path(argument, self.cwd, self.files)))
         else:
             self.note(self.files.read(path, tree or bool(argument.found)))
 
     def _on_search_path(self, real: str) -> bool:
         relative = not all(entry[:1] == "/" for entry in self.files.place.search_path.split(":"))
         return relative or os.path.dirname(real) in self.files.search_directories
-
-
-def trusts_sandbox(settings: Settings, files: PathChecker) -> bool:
-    return settings.mode is Mode.AUTO and settings.trust_sandbox and files.place.sandboxed

@@ -34,7 +34,7 @@ def enter(effects: Effects, line: CommandLine) -> str | None:
         effects.note(Finding(Level.FORCED, "git-hidden", reason, Concern.PUSH))
     if line.unvetted:
         # An unlisted option may take a value, so the subcommand is not certain either.
-        effects.opaque("git-option", "The gate does not follow this option of git's.")
+        effects.unproven("git-option", "The gate does not follow this option of git's.")
     cwd = effects.cwd
     for directory in line.values("-C"):
         cwd = os.path.join(cwd, directory.text) if cwd and directory.known else None

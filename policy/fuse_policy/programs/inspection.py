@@ -19,7 +19,9 @@ from fuse_policy.programs import (
     wrappers,
 )
 from fuse_policy.programs.effects import Effects
+from fuse_policy.programs.guesses import UNKNOWN_PART
 from fuse_policy.programs.table import CommandLine, Program, programs, read_command_line
+from fuse_policy.restrictions import may_match_once_complete
 from fuse_policy.types import Layer
 
 MAX_PROGRAMS = 16
@@ -39,7 +41,9 @@ def inspect(effects: Effects, command: Sequence[Argument]) -> None:
     effects.programs.append(head.text)
     effects.spellings += spellings(name, arguments)
     if not head.fixed:
-        effects.opaque("computed-program", f"It is not known what {quote(head.text)} would run.")
+        effects.computed("computed-program", f"It is not known what {quote(head.text)} would run.")
+        if effects.files.trusts_sandbox and program is None:
+            wrappers.look_through(effects, arguments)
     elif "/" in head.text:
         reason = f"{quote(head.text)} is a path, so its name does not say what it is."
         effects.indirect("program-path", reason)
@@ -50,8 +54,23 @@ def inspect(effects: Effects, command: Sequence[Argument]) -> None:
                 effects.gray("planted-program", reason)
     if name in ("eval", "trap"):
         wrappers.evaluate(effects, name, arguments)
+    if effects.files.trusts_sandbox:
+        _check_unknown_arguments(effects, name, arguments)
+        wrappers.follow_code_arguments(effects, name, arguments)
     command_rules.apply(effects, name, arguments)
     _apply(effects, name, program, arguments)
+
+
+def _check_unknown_arguments(effects: Effects, name: str, arguments: Sequence[Argument]) -> None:
+    """With a rule for `npm publish`, `npm $(cat verb)` asks."""
+    first = next((at for at, argument in enumerate(arguments) if not argument.known), None)
+    if first is None or not effects.settings.restricting:
+        return
+    lead = Argument(UNKNOWN_PART.split(arguments[first].text)[0])
+    if may_match_once_complete(
+        effects.settings.restricting, spellings(name, [*arguments[:first], lead])
+    ):
+        effects.computed("computed-argument", f"An argument of {quote(name)} is not known.")
 
 
 def spellings(name: str, arguments: Sequence[Argument]) -> list[str]:
@@ -110,13 +129,20 @@ def _by_roles(effects: Effects, line: CommandLine) -> None:
 
 def _git(effects: Effects, line: CommandLine) -> None:
     outer, effects.cwd = effects.cwd, git.enter(effects, line)
-    if line.operands:
-        verb, *arguments = line.operands
+    # After an unlisted option, the subcommand may be any of the next few words.
+    unsure = line.unvetted and effects.files.trusts_sandbox
+    for at, verb in enumerate(line.operands[: _MAX_LEADING_FLAGS if unsure else 1]):
+        arguments = line.operands[at + 1 :]
         name = f"git {verb.text}"
         effects.spellings += spellings(name, arguments)
         command_rules.apply(effects, name, arguments)
         git.output(effects, arguments)
+        if effects.files.trusts_sandbox:
+            _check_unknown_arguments(effects, name, arguments)
+            wrappers.follow_code_arguments(effects, name, arguments)
         _apply(effects, name, programs("git").get(verb.text), arguments)
+        if verb.text in programs("git"):
+            break
     first, *paths = line.arguments or [UNKNOWN]
     if first.text == "ls-files" and all(p.known and _BENEATH.fullmatch(p.text) for p in paths):
         effects.printed_names = [Argument(".", found="some" if paths else "all")]

@@ -35,6 +35,8 @@ def _search(effects: Effects, line: CommandLine) -> None:
 def _sed(effects: Effects, line: CommandLine) -> None:
     scripts, paths = line.values("-e", "--expression"), line.operands
     if not scripts and not line.has("-f", "--file"):
+        if effects.files.trusts_sandbox and line.has("-i") and paths[2:] and not paths[0].text:
+            paths = paths[1:]  # In macOS's `sed -i '' SCRIPT`, the script is not meant as a file.
         scripts, paths = paths[:1], paths[1:]
     found = file_commands("\n".join(script.text for script in scripts))
     if found is None or not all(script.fixed for script in scripts):

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import dropwhile, pairwise, takewhile
 
 from msgspec.structs import replace
 
@@ -14,6 +14,13 @@ from fuse_policy.programs.effects import Effects, NestedScript
 from fuse_policy.programs.table import CommandLine, programs
 
 _MAX_LAUNCHER_OPTIONS = 12
+# With the flags whose value is shell code.
+_TAKES_CODE = {
+    "git rebase": ("-x", "--exec"),
+    "mapfile": ("-C",),
+    "readarray": ("-C",),
+    "compgen": ("-C",),
+}
 _HARMLESS_SHELL_OPTIONS = re.compile(
     r"(?:--noprofile |--norc )*(?:-[ceux]+ |-[ceux]*o (?:pipefail|errexit|nounset) )+(?:-- )?"
 )
@@ -61,8 +68,8 @@ def _xargs(effects: Effects, line: CommandLine) -> None:
 
 def _start(effects: Effects, line: CommandLine, command: Sequence[Argument]) -> None:
     if line.unvetted:
-        effects.opaque("wrapper-option", f"It is not certain what {quote(line.name)} would run.")
-        _look_through(effects, line.arguments)
+        effects.computed("wrapper-option", f"It is not certain what {quote(line.name)} would run.")
+        look_through(effects, line.arguments)
         return
     assignments = list(takewhile(lambda argument: "=" in argument.text, command))
     if assignments:
@@ -87,13 +94,20 @@ def _shell(effects: Effects, line: CommandLine) -> None:
         if line.name not in ("sh", "dash", "bash"):
             effects.gray("other-shell", f"{quote(line.name)} does not read commands as bash does.")
         if not operands[0].fixed:
-            effects.opaque("computed-script", "It is not known what the shell would be given.")
+            effects.computed("computed-script", "It is not known what the shell would be given.")
         effects.scripts.append(
-            NestedScript(operands[0].text, effects.cwd, posix=line.name != "bash")
+            NestedScript(
+                operands[0].text, effects.cwd, line.name != "bash", "shell", tuple(operands[2:])
+            )
         )
     elif operands and not re.search(r"(^| )-[a-zA-Z]*s", options) and _is_file(operands[0]):
         effects.gray("script", f"It runs the script {quote(operands[0].text)}.")
         effects.mention(operands[0])
+    elif effects.files.trusts_sandbox and effects.piped_text and not operands:
+        effects.gray("script", "It runs the script on its input.")
+        if not effects.piped_text_known:
+            effects.computed("computed-script", "It is not known what the shell would be given.")
+        effects.scripts.append(NestedScript(effects.piped_text, effects.cwd, line.name != "bash"))
     else:
         effects.opaque("piped-script", "The shell would run whatever arrives on its input.")
         if effects.piped_text:
@@ -105,9 +119,37 @@ def _is_file(script: Argument) -> bool:
 
 
 def evaluate(effects: Effects, name: str, arguments: Sequence[Argument]) -> None:
-    effects.opaque("eval", f"{quote(name)} runs text as shell code.")
+    literal = all(argument.fixed for argument in arguments)
+    (effects.unproven if literal else effects.computed)(
+        "eval", f"{quote(name)} runs text as shell code."
+    )
+    if effects.files.trusts_sandbox and arguments and arguments[0].text == "--":
+        arguments = arguments[1:]
     code = " ".join(argument.text for argument in arguments[: 1 if name == "trap" else None])
-    effects.scripts.append(NestedScript(code, effects.cwd, posix=False))
+    effects.scripts.append(
+        NestedScript(code, effects.cwd, False, "trap" if name == "trap" else "eval")
+    )
+
+
+def follow_code_arguments(effects: Effects, name: str, arguments: Sequence[Argument]) -> None:
+    """Other commands that take shell code, or a command line, as an argument."""
+    texts = [argument.text for argument in arguments]
+    code = []
+    if name in ("source", ".") and arguments and not _is_file(arguments[0]):
+        effects.opaque("piped-script", "The shell would run whatever arrives on its input.")
+        code = [effects.piped_text]
+    elif name == "alias":
+        effects.computed("alias", "An alias can give any command another name.")
+        code = [text.partition("=")[2] for text in texts]
+    elif name in _TAKES_CODE:
+        code = [text for flag, text in pairwise(texts) if flag in _TAKES_CODE[name]]
+        code += [text[7:] for text in texts if text.startswith("--exec=")]
+    elif name == "git submodule" and "foreach" in texts:
+        rest = texts[texts.index("foreach") + 1 :]
+        code = [" ".join(dropwhile(lambda text: text.startswith("-"), rest))]
+    elif name == "git bisect" and texts[:1] == ["run"] and arguments[1:]:
+        effects.run(arguments[1:])
+    effects.scripts += [NestedScript(text, effects.cwd, posix=False) for text in code]
 
 
 def look_through_launcher(effects: Effects, name: str, arguments: Sequence[Argument]) -> None:
@@ -117,10 +159,10 @@ def look_through_launcher(effects: Effects, name: str, arguments: Sequence[Argum
     texts = [argument.text for argument in arguments]
     verbs = [at for at, text in enumerate(texts[:3]) if text in launcher.verbs]
     if verbs or not launcher.verbs:
-        _look_through(effects, arguments[verbs[0] + 1 if verbs else 0 :])
+        look_through(effects, arguments[verbs[0] + 1 if verbs else 0 :])
 
 
-def _look_through(effects: Effects, arguments: Sequence[Argument]) -> None:
+def look_through(effects: Effects, arguments: Sequence[Argument]) -> None:
     """The command starts at one of these arguments. The first that names a program is judged."""
     # `watch` and `env -S` take a whole command in one word.
     split = next((at for at, a in enumerate(arguments) if " " in a.text), None)

@@ -1,33 +1,27 @@
 """Judges reads and writes by where they would really land. Looks at names, never at contents."""
 
-import errno
 import os
 from collections import deque
 from collections.abc import Container, Iterator
 from functools import cached_property
 
-from fuse_policy.findings import Finding, InspectionError, Level, LimitExceeded, WorkBudget, quote
+from fuse_policy.files.private_paths import in_private_tmp, is_spare_git_file
+from fuse_policy.files.resolver import PathResolver
+from fuse_policy.findings import Finding, Level, quote
 from fuse_policy.sensitive import PathRule, hidden_rule, inside, path_rules
 from fuse_policy.types import Concern, Mode, Place, Settings
 
 MAX_TREE_ENTRIES = 2_000
-_MAX_LINKS = 40
-_MAX_PATH = 4_096
 _NOT_ENTERED = frozenset((".git", "node_modules", "__pycache__", ".venv", "site-packages"))
 
 
-class LinkLoop(LimitExceeded):
-    """A path that leads to no file at all."""
-
-
-class PathChecker:
-    """Checks the paths of one call, and caches the links that it follows."""
-
+class PathChecker(PathResolver):
     def __init__(self, settings: Settings, place: Place) -> None:
-        self.place = place
-        self.budget = WorkBudget()
+        super().__init__(place)
         self._settings = settings
-        self._links: dict[str, str | None] = {}
+        self.trusts_sandbox = (
+            settings.mode is Mode.AUTO and settings.trust_sandbox and place.sandboxed
+        )
         self._searched: dict[str, Finding | None] = {}
         self._hidden = hidden_rule(settings.hide, place.workspace, place.home)
         self._secrets = (*path_rules("secret", place.home), self._hidden)
@@ -37,56 +31,10 @@ class PathChecker:
         self._writable = (*own, *extra)
         self.roots = self._writable if settings.mode is Mode.AUTO else own
 
-    def absolute(self, path: str) -> str:
-        if path == "~" or path.startswith("~/"):
-            return self.place.home + path[1:]
-        return os.path.join(self.place.workspace, path)
-
-    def resolve(self, path: str, follow_last: bool = True) -> str:
-        """Like realpath, but bounded. Links in /proc and /dev are per process, so not followed."""
-        if len(path) > _MAX_PATH:
-            raise LimitExceeded(f"A path is longer than {_MAX_PATH:,} characters.")
-        real, links = "", 0
-        parts = path.split("/")[::-1]
-        self.budget.spend(2 + len(parts) // 8)
-        while parts:
-            part = parts.pop()
-            if part in ("", "."):
-                continue
-            if part == ".." and not real.startswith(("/proc/", "/dev/")):
-                real = real.rpartition("/")[0]
-                continue
-            target = self._link(f"{real}/{part}") if parts or follow_last else None
-            if target is None:
-                real = f"{real}/{part}"
-                continue
-            links += 1
-            if links > _MAX_LINKS:
-                name = quote(self.shown(path))
-                if _loops(path):
-                    raise LinkLoop(f"{name} is a symbolic link that leads back to itself.")
-                raise LimitExceeded(f"{name} goes through too many symbolic links.")
-            self.budget.spend(1 + target.count("/") // 8)
-            real = "" if target.startswith("/") else real
-            parts += target.split("/")[::-1]
-        if real.startswith(("/proc/", "/dev/")) and "/../" in real + "/":
-            raise LimitExceeded("A path climbs out of /proc or /dev, where the gate cannot follow.")
-        return real or "/"
-
-    def resolve_for_reading(self, path: str) -> str:
-        """Nothing can be read through a link that loops, so it stands for itself."""
-        try:
-            return self.resolve(path)
-        except LinkLoop:
-            return os.path.normpath(path)
-
-    def shown(self, path: str) -> str:
-        if inside(path, self.place.workspace):
-            return os.path.relpath(path, self.place.workspace)
-        return path
-
     def read(self, path: str, tree: bool = False) -> Finding | None:
         real, written = self.resolve_for_reading(path), os.path.normpath(path)
+        if self._in_private_tmp(real) and (real == "/tmp" or not os.path.lexists(real)):
+            return None  # It holds only what commands put there.
         finding = self._secret(written) or (self._secret(real) if real != written else None)
         if finding or not tree:
             return finding
@@ -110,10 +58,18 @@ class PathChecker:
 
     def write(self, path: str, tree: bool = False, follow_last: bool = True) -> Finding:
         real = self.resolve(path, follow_last)
+        if self._in_private_tmp(real):
+            return Finding(Level.WRITE, "private-tmp", "It writes to the sandbox's own /tmp.")
+        name = quote(self.shown(real))
+        if (
+            self.trusts_sandbox
+            and is_spare_git_file(real, self.place.workspace)
+            and not self._secret(real)
+        ):
+            return Finding(Level.GRAY, "git-mirror", f"{name} is in the sandbox's copy of `.git`.")
         for candidate in (os.path.normpath(path), real):
             if finding := self._protected(candidate) or self._secret(candidate):
                 return finding
-        name = quote(self.shown(real))
         if not any(inside(real, root) for root in self.roots):
             return Finding(Level.ASK, "outside-write-roots", f"{name} is outside the write roots.")
         if tree and any(inside(own, real) for own in (*self.roots, self.place.fuse_home)):
@@ -231,6 +187,10 @@ class PathChecker:
             return Finding(Level.GUARDED, "fuse-home", reason, Concern.SECRET)
         return None
 
+    def _in_private_tmp(self, real: str) -> bool:
+        mounted = (*self._writable, self.place.home, self.place.fuse_home)
+        return self.trusts_sandbox and in_private_tmp(real, mounted)
+
     def _in_fuse_home(self, path: str) -> bool:
         home = self.place.fuse_home
         return inside(path, home) and not any(
@@ -243,27 +203,6 @@ class PathChecker:
         names = (path[len(workspace) :] if inside(path, workspace) else path).split("/")
         return next((rule for rule in candidates if rule.covers(path, names)), None)
 
-    def _link(self, path: str) -> str | None:
-        if path not in self._links:
-            self.budget.spend()
-            try:
-                blind = path.startswith(("/proc/", "/dev/"))
-                self._links[path] = None if blind else os.readlink(path)
-            except OSError:
-                self._links[path] = None
-            except UnicodeError:
-                raise InspectionError("A path needs a UTF-8 locale; set LANG=C.UTF-8.") from None
-        return self._links[path]
-
 
 def _secret(shown: str, rule: str, reason: str) -> Finding:
     return Finding(Level.GUARDED, rule, f"{quote(shown)} {reason}.", Concern.SECRET)
-
-
-def _loops(path: str) -> bool:
-    """Not merely a long chain, which a program that follows links by itself would get through."""
-    try:
-        os.path.realpath(path, strict=True)
-    except (OSError, RecursionError) as error:
-        return isinstance(error, OSError) and error.errno == errno.ELOOP
-    return False
