@@ -1,6 +1,8 @@
 """A running command's output as printable lines."""
 
+from fuse_client.daemon.wire import Json
 from fuse_client.display.calls import text_lines
+from fuse_proto.tools import traits_of
 
 _MAX_OPEN_LINE = 2000
 _LAST_LINES = 5
@@ -27,6 +29,12 @@ class OutputLines:
         lines = [_shown(line) for line in lines]
         self._recent = (self._recent + lines)[-_LAST_LINES:]
         return lines
+
+
+def result_lines(result: Json) -> list[str]:
+    if not traits_of(result["name"]).runs:
+        return text_lines(result["result"])
+    return [_shown(line) for line in result["result"].rstrip("\n").split("\n")]
 
 
 def _shown(line: str) -> str:

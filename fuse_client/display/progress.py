@@ -14,7 +14,7 @@ from fuse_client.display.calls import (
     summary,
     text_lines,
 )
-from fuse_client.display.output import OutputLines
+from fuse_client.display.output import OutputLines, result_lines
 from fuse_client.display.style import Paint, clip, clip_start
 from fuse_proto.text import one_line, printable
 
@@ -137,7 +137,7 @@ class ProgressPrinter:
             return diff_lines(result["diff"], self._paint)
         if not result["result"] or not (self._verbose or result["is_error"]):
             return []
-        lines = text_lines(result["result"])
+        lines = result_lines(result)
         if result.get("outcome") == "cancelled":
             lines.pop()  # a note for the model
         if not (self._verbose and "[…]" in shown):

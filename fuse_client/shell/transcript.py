@@ -9,6 +9,7 @@ from fuse_client.display.calls import (
     summary,
     text_lines,
 )
+from fuse_client.display.output import result_lines
 from fuse_client.display.style import clip, count
 from fuse_client.shell.answer import StreamedAnswer
 from fuse_client.shell.scrollback import Scrollback
@@ -149,7 +150,7 @@ class Transcript:
         head = f"{mark} {label}{paint(one_line(name), 'bold')} {what}".rstrip()
         if not label and (decided := self._decided.pop(result["id"], "")):
             head += paint(f" ({decided})", "dim")
-        lines = text_lines(result["result"]) if result["result"].strip() else []
+        lines = result_lines(result) if result["result"].strip() else []
         whole = self.verbose or call.get("by") == "user"
         if result.get("outcome") == "cancelled":
             head, lines = head + paint(" · interrupted", "dim"), lines[:-1]  # a note for the model

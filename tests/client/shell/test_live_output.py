@@ -22,7 +22,7 @@ def test_the_shell_shows_output_as_it_comes_and_an_interrupt_keeps_it(fuse, mode
 
 def test_a_task_prints_each_line_once_as_it_comes(fuse, model):
     model.script(
-        call("bash", command=f"echo one; {WAIT}; printf two; exit 3"),
+        call("bash", command=f"echo one; {WAIT}; printf 'tw\\rtwo'; exit 3"),
         call("bash", command="echo three; sleep 999"),
     )
     task = fuse.spawn("--approve-all", "build")
