@@ -1,6 +1,7 @@
 """`fuse sessions` and `fuse sessions rm`."""
 
 import json
+import sys
 
 from fuse_client.daemon.connection import dial_or_start
 from fuse_client.daemon.wire import Json
@@ -35,6 +36,7 @@ def _remove(wanted: list[str]) -> None:
 
 
 def _print_loops(loops: list[Json], options: Options) -> None:
+    loops = sorted(loops, key=lambda loop: not loop.get("asks"))
     if options.json:
         for loop in loops:
             print(json.dumps(loop))
@@ -56,3 +58,5 @@ def _print_loops(loops: list[Json], options: Options) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+    if loops[0].get("asks"):
+        print(f"\nTo answer, run: fuse attach {loops[0]['loop_id']}", file=sys.stderr)
