@@ -62,10 +62,13 @@ def absent(sides: Sides, ids: Collection[str]) -> set[str]:
 def _copy_loose(inner: Folder, real: Folder, name: str) -> bool:
     if (source := inner.open(name)) is None:
         return True
-    with source, real.lock(name, f".{secrets.token_hex(4)}.tmp") as copy:
+    # Git's own name for an unfinished object, so that it passes over one that a crash left.
+    draft = f"{name.rpartition('/')[0]}/tmp_obj_{secrets.token_hex(4)}"
+    with source, real.lock(draft, suffix="") as copy:
         if sound := _copy_checked(source, copy.file, name):
             os.fchmod(copy.file.fileno(), 0o444)
             copy.commit()
+            real.move(draft, name)
         return sound
 
 

@@ -36,7 +36,10 @@ class Saved:
 
     def __init__(self, git_dir: Path, writable: Path, copy: Path, with_ignored: bool) -> None:
         self._git_dir, self._writable, self._copy = git_dir, writable, copy
-        _copy_state(git_dir, copy)
+        self._state = _state(git_dir)
+        for name in self._state:
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(git_dir / name, copy / name, follow_symlinks=False)
         self._with_ignored = with_ignored
         self._tracked = self._list("--cached")
         self._folders = self._list("--others", "--directory")
@@ -48,9 +51,7 @@ class Saved:
 
     def restore(self) -> None:
         made = (self._list("--cached") | self._untracked()) - self._tracked - self._files.keys()
-        for name in set(os.listdir(self._git_dir)).difference(_NOT_SAVED):
-            _remove(self._git_dir / name)
-        _copy_state(self._copy, self._git_dir)
+        self._restore_git_dir()
         for name in made:
             with suppress(OSError):
                 (self._writable / name).unlink()
@@ -64,6 +65,22 @@ class Saved:
             if name.endswith("/"):
                 with suppress(OSError):
                     (self._writable / name).mkdir(parents=True)
+
+    def _restore_git_dir(self) -> None:
+        """File by file, as a sync for another command may read it at any moment."""
+        now = _state(self._git_dir)
+        for name in now.keys() - self._state.keys():
+            (self._git_dir / name).unlink()
+        for name, stamp in self._state.items():
+            if now.get(name) != stamp:
+                target = self._git_dir / name
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(self._copy / name, f"{target}.lock", follow_symlinks=False)
+                os.replace(f"{target}.lock", target)
+        # To git, an empty one still means that the operation is under way.
+        for name in ("rebase-merge", "rebase-apply", "sequencer"):
+            if not (self._copy / name).exists():
+                shutil.rmtree(self._git_dir / name, ignore_errors=True)
 
     def _untracked(self) -> set[str]:
         if self._with_ignored:
@@ -86,19 +103,20 @@ class Saved:
         ).stdout
 
 
-def _copy_state(source: Path, target: Path) -> None:
-    for name in set(os.listdir(source)).difference(_NOT_SAVED):
-        if (source / name).is_dir():
-            shutil.copytree(source / name, target / name, symlinks=True)
-        else:
-            shutil.copy2(source / name, target / name, follow_symlinks=False)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def _state(git_dir: Path) -> dict[str, tuple[int, int, int]]:
+    """Each file of the git directory, with what shows a change to it."""
+    found = {}
+    for parent, folders, files in os.walk(git_dir):
+        if parent == str(git_dir):
+            folders[:] = set(folders).difference(_NOT_SAVED)
+        for path in (Path(parent, name) for name in files):
+            status = path.lstat()
+            found[str(path.relative_to(git_dir))] = (
+                status.st_ino,
+                status.st_size,
+                status.st_ctime_ns,
+            )
+    return found
 
 
 def _hold(path: Path) -> int | str | None:
