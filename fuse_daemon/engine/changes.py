@@ -6,7 +6,7 @@ from fuse_daemon.core.events import Json
 from fuse_daemon.engine.tool import CallContext
 
 
-class Change(Struct, frozen=True):
+class PendingChange(Struct, frozen=True):
     tool: str
     args: Json
     call: CallContext

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from msgspec import Struct
 
 from fuse_daemon.core.events import Event, Json, Node
-from fuse_daemon.engine.changes import Change, NoWayBack
+from fuse_daemon.engine.changes import NoWayBack, PendingChange
 from fuse_daemon.engine.tool import Tool
 
 Operation = Callable[[Json], Awaitable[Json]]
@@ -40,11 +40,11 @@ class LoopExtension:
     async def before_change(self) -> None:
         """Before each call that may change the workspace, unless the policy denies it."""
 
-    async def secure_change(self, change: Change) -> NoWayBack | None:
+    async def secure_change(self, change: PendingChange) -> NoWayBack | None:
         """Next, before the verdict is recorded. Says why the call could not be undone."""
         return None
 
-    def during_change(self, change: Change) -> AbstractAsyncContextManager[None]:
+    def during_change(self, change: PendingChange) -> AbstractAsyncContextManager[None]:
         """Surrounds the run of that call. A FuseError on entering it becomes the call's result."""
         return nullcontext()
 
@@ -72,14 +72,14 @@ class ChangeHooks(Struct, frozen=True):
 
     extensions: Sequence[LoopExtension]
 
-    async def secure(self, change: Change) -> NoWayBack | None:
+    async def secure(self, change: PendingChange) -> NoWayBack | None:
         for extension in self.extensions:
             await extension.before_change()
         found = [await extension.secure_change(change) for extension in self.extensions]
         return next(filter(None, found), None)
 
     @asynccontextmanager
-    async def during(self, change: Change) -> AsyncIterator[None]:
+    async def during(self, change: PendingChange) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             for extension in self.extensions:
                 await stack.enter_async_context(extension.during_change(change))

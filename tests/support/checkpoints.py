@@ -8,6 +8,7 @@ from functools import partial
 
 import anyio
 from anyio.from_thread import start_blocking_portal
+from msgspec.structs import replace
 
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.events import Draft
@@ -50,12 +51,13 @@ class CheckpointedProject(GitProject):
         self.manager = CheckpointManager(Config(), self.top, self.home, self.fuse_home, self._note)
 
     @contextmanager
-    def running(self, loop="loop"):
+    def running(self, loop="loop", folder=""):
         """A request. An exception in the block ends it as a crash would."""
+        manager = replace(self.manager, workspace=self.manager.workspace / folder)
         with start_blocking_portal() as portal:
             seq = portal.call(self._log_input, loop)
-            with portal.wrap_async_context_manager(self.manager.helper()) as helper:
-                tracker = RequestTracker(helper, loop, lambda: seq)
+            with portal.wrap_async_context_manager(manager.helper()) as helper:
+                tracker = RequestTracker(manager, helper, loop, lambda: seq)
                 yield RunningRequest(self, portal, tracker)
                 portal.call(partial(tracker.snapshot, last=True))
 

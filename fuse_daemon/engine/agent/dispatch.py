@@ -15,7 +15,7 @@ from fuse_daemon.core.errors import explain
 from fuse_daemon.core.events import Draft, Emit, Json, Node
 from fuse_daemon.core.payloads import ToolCalled
 from fuse_daemon.engine.agent.marker_guard import MarkerGuard
-from fuse_daemon.engine.changes import Change, NoWayBack
+from fuse_daemon.engine.changes import NoWayBack, PendingChange
 from fuse_daemon.engine.extension import ChangeHooks
 from fuse_daemon.engine.tool import CallContext, Objection, Ruling, Tool, ToolResult
 from fuse_daemon.services.models.base import ToolCall
@@ -120,7 +120,7 @@ class Dispatcher(Struct, frozen=True):
         except Exception as error:
             return ToolResult(explain(error), "error")
 
-        change, may_change = Change(call.name, args, context), tool.traits.changes_workspace
+        change, may_change = PendingChange(call.name, args, context), tool.traits.changes_workspace
         ruling = await self.gate.decide(
             call.name,
             args,

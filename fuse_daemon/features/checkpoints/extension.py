@@ -10,7 +10,7 @@ from anyio.abc import TaskStatus
 from fuse_daemon.core.errors import FuseError, first_leaf
 from fuse_daemon.core.events import Draft, Event
 from fuse_daemon.core.payloads import WorkspaceUndo
-from fuse_daemon.engine.changes import Change, NoWayBack
+from fuse_daemon.engine.changes import NoWayBack, PendingChange
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.extension import LoopExtension
 from fuse_daemon.features.checkpoints.conversation import is_user_request
@@ -50,7 +50,7 @@ class Checkpoints(LoopExtension):
             await self._context.emit(Draft.of(WorkspaceUndo(undone)))
         return text
 
-    async def secure_change(self, change: Change) -> NoWayBack | None:
+    async def secure_change(self, change: PendingChange) -> NoWayBack | None:
         if self._manager.holds_home:
             cause = "it holds the home directory, and so its keys"
             await self._tell_user(f"No checkpoints of this workspace, so no undo: {cause}.")
@@ -70,7 +70,7 @@ class Checkpoints(LoopExtension):
         return None
 
     @asynccontextmanager
-    async def during_change(self, change: Change) -> AsyncIterator[None]:
+    async def during_change(self, change: PendingChange) -> AsyncIterator[None]:
         key, tracker = (change.call.node.id, change.call.id), self._tracker
         if key in self._unprotected or self._manager.holds_home:
             self._unprotected.discard(key)
@@ -135,7 +135,9 @@ class Checkpoints(LoopExtension):
         try:
             async with self._manager.helper() as helper:
                 loop_id = self._context.loop_id
-                self._tracker = RequestTracker(helper, loop_id, lambda: self._request_seq)
+                self._tracker = RequestTracker(
+                    self._manager, helper, loop_id, lambda: self._request_seq
+                )
                 task_status.started()
                 await self._release.wait()
         except ExceptionGroup as group:

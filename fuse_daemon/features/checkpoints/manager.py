@@ -71,6 +71,10 @@ class CheckpointManager(Struct, frozen=True):
         async with open_helper(mounts, self.config.sandbox.enabled, setup, self.notify) as helper:
             yield helper
 
+    def work_tree(self) -> Path | None:
+        """The top of the repository that the workspace is in."""
+        return next(iter(self._repository()), None)
+
     def note_undo(self, loop_id: str, paths: list[str], redo: bool) -> None:
         """Leaves word for the model. A redo cancels a note that it has not yet got."""
         unread = self.take_undo_note(loop_id)

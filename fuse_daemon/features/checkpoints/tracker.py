@@ -6,15 +6,24 @@ from collections.abc import Callable
 
 from fuse_daemon.core.events import Json
 from fuse_daemon.features.checkpoints.helper import HelperConnection
+from fuse_daemon.features.checkpoints.manager import CheckpointManager
+from fuse_daemon.features.checkpoints.neighbours import Neighbourhood
 
 # A snapshot this young still stands for the start of a call.
 _FRESH_SECONDS = 0.1
 
 
 class RequestTracker:
-    def __init__(self, helper: HelperConnection, loop_id: str, seq: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        manager: CheckpointManager,
+        helper: HelperConnection,
+        loop_id: str,
+        seq: Callable[[], int],
+    ) -> None:
         """`seq` gives the event of the user's latest input."""
         self._helper, self._loop_id, self._seq = helper, loop_id, seq
+        self._neighbourhood = Neighbourhood(manager.workspace, manager.work_tree())
         self._calls: list[Json] = []
         self._taken_at = -math.inf
         # Paths that no checkpoint holds. A folder's ends in a slash.
@@ -38,6 +47,7 @@ class RequestTracker:
             await self._tell(snapshot=time.monotonic() - self._taken_at > _FRESH_SECONDS)
         except BaseException:
             self._calls.remove(call)
+            self._neighbourhood.set_running(self._calls)
             raise
         self.has_run_a_call = True
         return call
@@ -49,6 +59,8 @@ class RequestTracker:
 
     async def _tell(self, snapshot: bool, last: bool = False) -> Json:
         order: Json = {"loop": self._loop_id, "seq": self._seq(), "calls": list(self._calls)}
+        self._neighbourhood.set_running(self._calls)
+        order["contested"] = self._neighbourhood.take_contested()
         answer = await self._helper.ask("track", snapshot=snapshot, last=last, **order)
         self.unsaved = answer["unsaved"]
         return answer

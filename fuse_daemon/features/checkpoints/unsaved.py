@@ -4,14 +4,14 @@ import asyncio
 import os
 from collections.abc import Sequence
 
-from fuse_daemon.engine.changes import Change
+from fuse_daemon.engine.changes import PendingChange
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.gate.gate import JUDGING
 from fuse_policy.types import Place
 from fuse_proto.tools import traits_of
 
 
-def edited_path(change: Change, context: LoopContext) -> str | None:
+def edited_path(change: PendingChange, context: LoopContext) -> str | None:
     """The one file that a file tool changes, relative to the workspace. None for other calls."""
     traits = traits_of(change.tool)
     path = change.args.get(traits.path)
@@ -20,7 +20,9 @@ def edited_path(change: Change, context: LoopContext) -> str | None:
     return os.path.relpath(os.path.realpath(context.workspace / path), context.workspace)
 
 
-async def endangered(change: Change, unsaved: Sequence[str], context: LoopContext) -> list[str]:
+async def endangered(
+    change: PendingChange, unsaved: Sequence[str], context: LoopContext
+) -> list[str]:
     """In `unsaved`, a folder ends in a slash, and "" stands for the whole workspace."""
     if path := edited_path(change, context):
         held = any(path == p or (p.endswith("/") and path.startswith(p)) for p in unsaved)

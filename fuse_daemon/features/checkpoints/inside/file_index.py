@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Collection
 
 from fuse_daemon.features.checkpoints.inside.process import GitProcess, joined, split
-from fuse_daemon.features.checkpoints.inside.store import Store, StoreDamaged
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore, StoreDamaged
 from fuse_daemon.features.checkpoints.inside.versions import LINK, PACK_FROM_FILES
 
 _FILES_PER_PACK = 10_000
@@ -17,18 +17,18 @@ _MAX_ARGUMENTS = 100
 _ADD = ("--add", "--remove", "--replace", "-z", "--stdin")
 
 
-def check_present(store: Store) -> None:
+def check_present(store: CheckpointStore) -> None:
     """Git takes a missing index for an empty one, and every file would then look new."""
     if "index" in store.state and not os.path.exists(store.current(store.state["index"])):
         raise StoreDamaged("its index is missing")
 
 
-def start_listing(store: Store, paths: Collection[str]) -> GitProcess:
+def start_listing(store: CheckpointStore, paths: Collection[str]) -> GitProcess:
     only = paths if len(paths) <= _MAX_ARGUMENTS else ()
     return store.start("ls-files", "-z", "--stage", "--", *only)
 
 
-def versions(store: Store, listing: GitProcess, paths: Collection[str]) -> dict[str, str]:
+def versions(store: CheckpointStore, listing: GitProcess, paths: Collection[str]) -> dict[str, str]:
     """Git keeps one bit of a file's permissions; the state has those that are unusual."""
     usual, modes = store.state["usual"], store.state["modes"]
     by_kind = {"100644": f"{usual:o}", "100755": f"{usual | 0o111:o}", "120000": LINK}
@@ -40,7 +40,9 @@ def versions(store: Store, listing: GitProcess, paths: Collection[str]) -> dict[
     }
 
 
-def update(store: Store, removed: Collection[str], added: list[str], save: bool = True) -> None:
+def update(
+    store: CheckpointStore, removed: Collection[str], added: list[str], save: bool = True
+) -> None:
     """Removing an entry first makes git read the file, whatever its times say."""
     last = store.current(store.state.get("index", "none"))
     store.state["index"] = f"index-{os.urandom(6).hex()}"

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from fuse_daemon.features.checkpoints.inside.repository import SYMBOLIC, Repository, head_commit
-from fuse_daemon.features.checkpoints.inside.store import Store
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,26 +28,26 @@ HEARTBEAT_SECONDS = 0.2
 UNCERTAIN = ("shared", "outside")
 
 
-def numbers(store: Store, loop: str) -> list[int]:
+def numbers(store: CheckpointStore, loop: str) -> list[int]:
     names = (name.removesuffix(".json") for name in store.names(f"steps/{loop}"))
     return sorted(int(name) for name in names if name.isdecimal())
 
 
-def read_step(store: Store, loop: str, number: int) -> "Json":
+def read_step(store: CheckpointStore, loop: str, number: int) -> "Json":
     return store.read(f"steps/{loop}/{number}.json")
 
 
-def steps(store: Store, loop: str) -> "list[Json]":
+def steps(store: CheckpointStore, loop: str) -> "list[Json]":
     return [read_step(store, loop, number) for number in numbers(store, loop)]
 
 
-def newest_first(store: Store, loop: str = "") -> "Iterator[Json]":
+def newest_first(store: CheckpointStore, loop: str = "") -> "Iterator[Json]":
     loops = [loop] if loop else store.names("steps")
     for number, owner in sorted(((n, o) for o in loops for n in numbers(store, o)), reverse=True):
         yield read_step(store, owner, number)
 
 
-def append(store: Store, step: "Json") -> "Json":
+def append(store: CheckpointStore, step: "Json") -> "Json":
     store.state["steps"] += 1
     step = {"time": time.time(), "calls": [], "ignored": [], "commits": []} | step
     step["number"] = store.state["steps"]
@@ -55,17 +55,17 @@ def append(store: Store, step: "Json") -> "Json":
     return step
 
 
-def covered_from(store: Store, loop: str) -> int | None:
+def covered_from(store: CheckpointStore, loop: str) -> int | None:
     """The event from which on the journal has all of this loop's steps."""
     name = f"steps/{loop}/covered.json"
     return int(store.read(name)["seq"]) if store.exists(name) else None
 
 
-def cover_from(store: Store, loop: str, seq: int) -> None:
+def cover_from(store: CheckpointStore, loop: str, seq: int) -> None:
     store.write(f"steps/{loop}/covered.json", {"seq": seq})
 
 
-def last_revert(store: Store) -> "Json | None":
+def last_revert(store: CheckpointStore) -> "Json | None":
     """The revert that is unfinished, or whose effects no snapshot has seen yet."""
     mark = store.state["reverting"]
     if mark and store.exists(f"steps/{mark['loop']}/{mark['number']}.json"):
@@ -73,7 +73,7 @@ def last_revert(store: Store) -> "Json | None":
     return None
 
 
-def died(store: Store) -> dict[str, float]:
+def died(store: CheckpointStore) -> dict[str, float]:
     """The requests whose process is gone, with the last time that each was seen alive."""
     found = {}
     for request in store.state["requests"]:
@@ -88,7 +88,7 @@ def died(store: Store) -> dict[str, float]:
     return found
 
 
-def attribute(store: Store, changes: "Json") -> "list[Json]":
+def attribute(store: CheckpointStore, changes: "Json") -> "list[Json]":
     """Sorts changes into steps, not yet appended, and forgets the requests that have died."""
     requests, dead = store.state["requests"], died(store)
     reverted = (last_revert(store) or {}).get("changes", {})
@@ -97,8 +97,10 @@ def attribute(store: Store, changes: "Json") -> "list[Json]":
         for name, change in changed.items():
             if name in reverted.get(part, ()) and reverted[part][name][1] == change[1]:
                 continue
-            owners = _owners(requests, dead, name if part == "files" else None)
-            source = "outside" if not owners else "call" if len(owners) == 1 else "shared"
+            path = name if part == "files" else None
+            owners = _owners(requests, dead, path)
+            sure = len(owners) == 1 and not _is_contested(requests[owners[0]], path)
+            source = "call" if sure else "shared" if owners else "outside"
             for request in owners or [r for r in requests if r not in dead or requests[r]["calls"]]:
                 shares.setdefault((request, source), {}).setdefault(part, {})[name] = change
     found = [
@@ -158,6 +160,16 @@ def _owners(requests: "Json", dead: dict[str, float], path: str | None) -> list[
         elif any(call["paths"] is None for call in facts["calls"]):
             others.append(request)
     return named or others
+
+
+def _is_contested(request: "Json", path: str | None) -> bool:
+    """Whether a call in an overlapping workspace can have changed it too."""
+    contested = request["contested"]
+    if path is None:
+        return bool(contested["git"])
+    if any(path in (call["paths"] or ()) for call in request["calls"]):
+        return False
+    return any(p in (".", path) or path.startswith(f"{p}/") for p in contested["paths"])
 
 
 def _changed_after(path: str, last_heartbeat: float) -> bool:

@@ -14,7 +14,7 @@ from fuse_daemon.features.checkpoints.inside.recording import record
 from fuse_daemon.features.checkpoints.inside.repository import Repository, differences
 from fuse_daemon.features.checkpoints.inside.restore import write_file
 from fuse_daemon.features.checkpoints.inside.scan import Scanner
-from fuse_daemon.features.checkpoints.inside.store import Store, StoreDamaged
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore, StoreDamaged
 from fuse_daemon.features.checkpoints.inside.versions import LINK, UNSAVED, Contents, content_id
 
 TYPE_CHECKING = False
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from fuse_daemon.features.checkpoints.inside.store import Json
 
 
-def migrate(store: Store, repository: Repository | None, scanner: Scanner) -> None:
+def migrate(store: CheckpointStore, repository: Repository | None, scanner: Scanner) -> None:
     if not store.state["steps"]:
         try:
             _convert(store, repository, scanner)
@@ -35,7 +35,7 @@ def migrate(store: Store, repository: Repository | None, scanner: Scanner) -> No
         shutil.rmtree(f"{store.path}/{name}", ignore_errors=True)
 
 
-def _convert(store: Store, repository: Repository | None, scanner: Scanner) -> None:
+def _convert(store: CheckpointStore, repository: Repository | None, scanner: Scanner) -> None:
     requests = [
         request | {"loop": name.removesuffix(".json")}
         for name in store.names("loops")
@@ -62,12 +62,12 @@ def _convert(store: Store, repository: Repository | None, scanner: Scanner) -> N
         journal.cover_from(store, request["loop"], 0)
 
 
-def _load(store: Store, name: str) -> "Json":
+def _load(store: CheckpointStore, name: str) -> "Json":
     with open(f"{store.path}/{name}") as file:
         return dict(json.load(file))
 
 
-def _files(store: Store, snapshot: "Json") -> dict[str, str]:
+def _files(store: CheckpointStore, snapshot: "Json") -> dict[str, str]:
     extras = _load(store, f"extras/{snapshot['extras']}.json")
     files = dict.fromkeys(extras["left_out"], UNSAVED)
     for line in split(store.git("ls-tree", "-rz", snapshot["tree"])):
@@ -78,7 +78,7 @@ def _files(store: Store, snapshot: "Json") -> dict[str, str]:
     return files
 
 
-def _now(store: Store, before: dict[str, str]) -> dict[str, str]:
+def _now(store: CheckpointStore, before: dict[str, str]) -> dict[str, str]:
     """The end of a request that never ended. Format 1 held no ignored data."""
     paths = set(split(store.git("ls-files", "-z")))
     files = file_index.versions(store, file_index.start_listing(store, paths), paths)
@@ -88,7 +88,9 @@ def _now(store: Store, before: dict[str, str]) -> dict[str, str]:
     }
 
 
-def _was_ignored(store: Store, scanner: Scanner, before: dict[str, str], new: set[str]) -> set[str]:
+def _was_ignored(
+    store: CheckpointStore, scanner: Scanner, before: dict[str, str], new: set[str]
+) -> set[str]:
     """Files that may have been there all along, and only look new since a .gitignore changed."""
     if not new:
         return set()

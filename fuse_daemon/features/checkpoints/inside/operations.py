@@ -16,7 +16,7 @@ from fuse_daemon.features.checkpoints.inside.process import CheckpointFailure, G
 from fuse_daemon.features.checkpoints.inside.recording import record
 from fuse_daemon.features.checkpoints.inside.repository import Repository
 from fuse_daemon.features.checkpoints.inside.scan import Scanner
-from fuse_daemon.features.checkpoints.inside.store import Store, StoreDamaged
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore, StoreDamaged
 from fuse_daemon.features.checkpoints.inside.versions import is_unsaved
 
 TYPE_CHECKING = False
@@ -24,12 +24,13 @@ if TYPE_CHECKING:
     from fuse_daemon.features.checkpoints.inside.store import Json
 
 _MAX_NAMED = 10_000
+_REQUEST_FACTS = ("loop", "seq", "calls", "contested")
 
 
 class Helper:
     def __init__(self, setup: "Json") -> None:
         self._setup = setup
-        self.store = Store(setup["store"], setup["workspace"], setup["git"])
+        self.store = CheckpointStore(setup["store"], setup["workspace"], setup["git"])
         self._request = os.urandom(8).hex()
         self._alive = -1
         self.in_call = False
@@ -66,7 +67,9 @@ class Helper:
                 from fuse_daemon.features.checkpoints.inside.migration import migrate
 
                 migrate(store, repository, scanner)
-            operation: Callable[[Store, Repository | None, Scanner, Json], Json] = self._track
+            operation: Callable[[CheckpointStore, Repository | None, Scanner, Json], Json] = (
+                self._track
+            )
             if order["operation"] != "track":
                 from fuse_daemon.features.checkpoints.inside.reverting import OPERATIONS
 
@@ -80,12 +83,14 @@ class Helper:
                 store.discard()
 
     def _track(
-        self, store: Store, repository: Repository | None, scanner: Scanner, order: "Json"
+        self, store: CheckpointStore, repository: Repository | None, scanner: Scanner, order: "Json"
     ) -> "Json":
         """Takes a snapshot, and then notes which calls of this request run from here on."""
         # A call's start needs no snapshot just after one, unless another call ends with it.
         known = store.state["requests"].get(self._request)
         fresh = known and not order["snapshot"] and all(c in order["calls"] for c in known["calls"])
+        if known:
+            known["contested"] = order["contested"]
         steps = [] if fresh else record(store, repository, scanner)
         requests = store.state["requests"]
         if order["last"]:
@@ -93,7 +98,7 @@ class Helper:
             store.state["ended"] += 1
         else:
             self._show_life()
-            requests[self._request] = {name: order[name] for name in ("loop", "seq", "calls")}
+            requests[self._request] = {name: order[name] for name in _REQUEST_FACTS}
             if journal.covered_from(store, order["loop"]) is None:
                 journal.cover_from(store, order["loop"], order["seq"])
         store.commit()

@@ -17,7 +17,7 @@ from fuse_daemon.features.checkpoints.inside.repository import (
     index_entries,
 )
 from fuse_daemon.features.checkpoints.inside.scan import PARTIAL_FILE, ancestors
-from fuse_daemon.features.checkpoints.inside.store import Store
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 from fuse_daemon.features.checkpoints.inside.versions import Contents, content_id, is_unsaved
 
 TYPE_CHECKING = False
@@ -41,7 +41,11 @@ class Plan:
     """`changes` is like a step's: from each value now to its target. `left` gives reasons."""
 
     def __init__(
-        self, store: Store, repository: Repository | None, steps: "list[Json]", everything: bool
+        self,
+        store: CheckpointStore,
+        repository: Repository | None,
+        steps: "list[Json]",
+        everything: bool,
     ) -> None:
         self._store, self._repository = store, repository
         self.contents = Contents(store, repository.lender if repository else "")

@@ -5,7 +5,7 @@ from fuse_daemon.features.checkpoints.inside.process import GitFailure
 from fuse_daemon.features.checkpoints.inside.repository import Repository, observe
 from fuse_daemon.features.checkpoints.inside.scan import Scanner
 from fuse_daemon.features.checkpoints.inside.snapshot import Snapshot
-from fuse_daemon.features.checkpoints.inside.store import Store
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 from fuse_daemon.features.checkpoints.inside.versions import Contents, content_id
 
 TYPE_CHECKING = False
@@ -15,18 +15,22 @@ if TYPE_CHECKING:
 _ATTEMPTS = 3
 
 
-def record(store: Store, repository: Repository | None, scanner: Scanner) -> "list[Json]":
+def record(store: CheckpointStore, repository: Repository | None, scanner: Scanner) -> "list[Json]":
     """Returns the new steps. The caller commits."""
+    requests = store.state["requests"]
     for _ in range(_ATTEMPTS - 1):
         try:
             return _record(store, repository, scanner)
         except (GitFailure, FileNotFoundError):
             # A running program can remove or rewrite a file while it is being read.
             store.load()
+            store.state["requests"] = requests
     return _record(store, repository, scanner)
 
 
-def _record(store: Store, repository: Repository | None, scanner: Scanner) -> "list[Json]":
+def _record(
+    store: CheckpointStore, repository: Repository | None, scanner: Scanner
+) -> "list[Json]":
     git_before = store.state.get("git")
     changes, tracked = observe(store, repository)
     snapshot = Snapshot(store, repository, scanner)

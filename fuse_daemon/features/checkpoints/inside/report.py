@@ -6,7 +6,7 @@ import re
 from fuse_daemon.features.checkpoints.inside import journal
 from fuse_daemon.features.checkpoints.inside.process import joined, split
 from fuse_daemon.features.checkpoints.inside.repository import SYMBOLIC, Repository
-from fuse_daemon.features.checkpoints.inside.store import Store
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 from fuse_daemon.features.checkpoints.inside.versions import LINK, Contents, content_id, is_unsaved
 
 TYPE_CHECKING = False
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 _PATHS_PER_STEP = 100
 
 
-def report(store: Store, repository: Repository | None, steps: "list[Json]", limit: int) -> "Json":
+def report(
+    store: CheckpointStore, repository: Repository | None, steps: "list[Json]", limit: int
+) -> "Json":
     own = [step for step in steps if step["source"] != "outside"]
     net = journal.net_changes(own)
     outside = journal.net_changes([step for step in steps if step["source"] == "outside"])
@@ -68,7 +70,9 @@ def _commits(repository: Repository | None, steps: "list[Json]", refs: "Json") -
     return [commit for name, commit in made.items() if name in ids]
 
 
-def _patches(store: Store, contents: Contents, changes: "Json", limit: int) -> "tuple[Json, bool]":
+def _patches(
+    store: CheckpointStore, contents: Contents, changes: "Json", limit: int
+) -> "tuple[Json, bool]":
     ids = {content_id(version) for change in changes.values() for version in change} - {""}
     held = store.present(ids, **contents.variables)
     changes = {
@@ -95,7 +99,7 @@ def _patches(store: Store, contents: Contents, changes: "Json", limit: int) -> "
     return found, len(whole) > limit
 
 
-def _tree(store: Store, files: dict[str, str | None], side: int) -> str:
+def _tree(store: CheckpointStore, files: dict[str, str | None], side: int) -> str:
     def entry(path: str, version: str) -> str:
         mode, content = version.split()
         kind = "120000" if mode == LINK else "100755" if int(mode, 8) & 0o100 else "100644"

@@ -9,7 +9,7 @@ import stat
 from contextlib import suppress
 
 from fuse_daemon.features.checkpoints.inside.process import GitFailure, joined, split
-from fuse_daemon.features.checkpoints.inside.store import Store, StoreDamaged, alternates
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore, StoreDamaged, alternates
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,13 +30,13 @@ _NOT_COVERED = ("refs/remotes/", "refs/prefetch/", "refs/bisect/", "refs/stash")
 
 
 class Repository:
-    def __init__(self, store: Store, top: str, git_dir: str, common_dir: str) -> None:
+    def __init__(self, store: CheckpointStore, top: str, git_dir: str, common_dir: str) -> None:
         self.store, self.top, self.git_dir, self.common_dir = store, top, git_dir, common_dir
         self.objects = f"{common_dir}/objects"
         self._sha256 = bool(re.search(r"(?im)^\s*objectformat\s*=\s*sha256", self._text("config")))
 
     @classmethod
-    def find(cls, store: Store, places: list[str]) -> "Repository | None":
+    def find(cls, store: CheckpointStore, places: list[str]) -> "Repository | None":
         """`places` is what the daemon found when the request began; one may have come since."""
         own = f"{store.workspace}/.git"
         if os.path.isdir(own) and not os.path.islink(own):
@@ -135,7 +135,7 @@ class Repository:
         return read_text(f"{self.common_dir}/{name}").strip()
 
 
-def observe(store: Store, repository: Repository | None) -> "tuple[Json, dict[str, str]]":
+def observe(store: CheckpointStore, repository: Repository | None) -> "tuple[Json, dict[str, str]]":
     """Saves the repository's state. Returns what changed, and the index entries to look at."""
     before = store.state.get("git")
     if repository is None:
@@ -167,7 +167,9 @@ def observe(store: Store, repository: Repository | None) -> "tuple[Json, dict[st
     return {part: changed for part, changed in changes.items() if changed}, to_examine
 
 
-def _index_changes(store: Store, listing: bytes, state: "Json") -> tuple[dict[str, str], ...]:
+def _index_changes(
+    store: CheckpointStore, listing: bytes, state: "Json"
+) -> tuple[dict[str, str], ...]:
     last = b""
     if state["staged"]:
         try:

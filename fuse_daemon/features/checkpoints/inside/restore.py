@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from fuse_daemon.features.checkpoints.inside import versions
 from fuse_daemon.features.checkpoints.inside.plan import MISSING
 from fuse_daemon.features.checkpoints.inside.scan import PARTIAL_FILE, ancestors
-from fuse_daemon.features.checkpoints.inside.store import Store
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 from fuse_daemon.features.checkpoints.inside.versions import LINK, Contents, content_id
 
 TYPE_CHECKING = False
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fuse_daemon.features.checkpoints.inside.store import Json
 
 
-def restore_files(store: Store, contents: Contents, changes: "Json") -> dict[str, str]:
+def restore_files(store: CheckpointStore, contents: Contents, changes: "Json") -> dict[str, str]:
     """Returns the cause for each file that could not be done."""
     failed: dict[str, str] = {}
 

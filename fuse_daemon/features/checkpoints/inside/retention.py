@@ -5,7 +5,7 @@ import shutil
 
 from fuse_daemon.features.checkpoints.inside import journal
 from fuse_daemon.features.checkpoints.inside.process import joined, split
-from fuse_daemon.features.checkpoints.inside.store import Store
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 from fuse_daemon.features.checkpoints.inside.versions import content_id
 
 TYPE_CHECKING = False
@@ -17,17 +17,17 @@ MAX_STORE_BYTES = 2 << 30
 _COLLECT_AFTER_BYTES = 256 << 20
 
 
-def is_over_hard_limit(store: Store) -> bool:
+def is_over_hard_limit(store: CheckpointStore) -> bool:
     """The latest request is never dropped, so past this size it stops saving large changes."""
     return bool(store.state["bytes"] + store.state["added"] > 2 * MAX_STORE_BYTES)
 
 
-def is_due(store: Store) -> bool:
+def is_due(store: CheckpointStore) -> bool:
     state = store.state
     return bool(state["added"] >= _COLLECT_AFTER_BYTES or state["ended"] >= MAX_REQUESTS)
 
 
-def trim(store: Store) -> None:
+def trim(store: CheckpointStore) -> None:
     keep, steps = MAX_REQUESTS, list(journal.newest_first(store))
     while True:
         steps = _drop_old(store, steps, keep)
@@ -42,7 +42,7 @@ def trim(store: Store) -> None:
     store.commit()
 
 
-def _drop_old(store: Store, steps: "list[Json]", keep: int) -> "list[Json]":
+def _drop_old(store: CheckpointStore, steps: "list[Json]", keep: int) -> "list[Json]":
     wanted = {*list(dict.fromkeys(step["request"] for step in steps))[:keep]}
     wanted |= {*store.state["requests"], (journal.last_revert(store) or {}).get("request")}
     dropped = [step for step in reversed(steps) if step["request"] not in wanted]
@@ -54,7 +54,7 @@ def _drop_old(store: Store, steps: "list[Json]", keep: int) -> "list[Json]":
     return [step for step in steps if step["request"] in wanted]
 
 
-def _collect(store: Store, steps: "list[Json]") -> None:
+def _collect(store: CheckpointStore, steps: "list[Json]") -> None:
     wanted = {entry[7:47] for entry in split(store.git("ls-files", "-z", "--stage"))}
     wanted |= {content_id(version) for _, version in store.state.get("unindexed", {}).values()}
     for step in steps:

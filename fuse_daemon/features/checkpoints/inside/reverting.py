@@ -16,7 +16,7 @@ from fuse_daemon.features.checkpoints.inside.repository import Repository
 from fuse_daemon.features.checkpoints.inside.restore import restore_files
 from fuse_daemon.features.checkpoints.inside.restore_git import restore_git
 from fuse_daemon.features.checkpoints.inside.scan import Scanner
-from fuse_daemon.features.checkpoints.inside.store import Store
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 _MAX_FAILURES = 1000
 
 
-def plan(store: Store, repository: Repository | None, scanner: Scanner, order: "Json") -> "Json":
+def plan(
+    store: CheckpointStore, repository: Repository | None, scanner: Scanner, order: "Json"
+) -> "Json":
     steps = _select(store, repository, scanner, order["scope"])
     last = steps[-1] if steps else {}
     answer = describe(Plan(store, repository, steps, order["scope"]["everything"]), repository)
@@ -42,7 +44,7 @@ def plan(store: Store, repository: Repository | None, scanner: Scanner, order: "
 
 
 def revert_files(
-    store: Store, repository: Repository | None, scanner: Scanner, order: "Json"
+    store: CheckpointStore, repository: Repository | None, scanner: Scanner, order: "Json"
 ) -> "Json":
     steps = _select(store, repository, scanner, order["scope"])
     planned = Plan(store, repository, steps, order["scope"]["everything"])
@@ -73,7 +75,7 @@ def revert_files(
 
 
 def revert_git(
-    store: Store, repository: Repository | None, scanner: Scanner, order: "Json"
+    store: CheckpointStore, repository: Repository | None, scanner: Scanner, order: "Json"
 ) -> "Json":
     if repository and (revert := _unfinished(store)):
         rest = selection.rest_of(revert)
@@ -83,14 +85,18 @@ def revert_git(
     return {}
 
 
-def finish(store: Store, repository: Repository | None, scanner: Scanner, order: "Json") -> "Json":
+def finish(
+    store: CheckpointStore, repository: Repository | None, scanner: Scanner, order: "Json"
+) -> "Json":
     if store.state["reverting"]:
         store.state["reverting"]["finished"] = True
         store.commit()
     return {}
 
 
-def changes(store: Store, repository: Repository | None, scanner: Scanner, order: "Json") -> "Json":
+def changes(
+    store: CheckpointStore, repository: Repository | None, scanner: Scanner, order: "Json"
+) -> "Json":
     loops = {span["loop"] for span in order["spans"]}
     if any(request["loop"] in loops for request in store.state["requests"].values()):
         record(store, repository, scanner)
@@ -101,7 +107,7 @@ def changes(store: Store, repository: Repository | None, scanner: Scanner, order
 
 
 def _select(
-    store: Store, repository: Repository | None, scanner: Scanner, scope: "Json"
+    store: CheckpointStore, repository: Repository | None, scanner: Scanner, scope: "Json"
 ) -> "list[Json]":
     if revert := _unfinished(store):
         return [selection.rest_of(revert)]
@@ -115,7 +121,7 @@ def _select(
     return selection.since(store, scope["spans"], scope["seq"], scope["time"])
 
 
-def _unfinished(store: Store) -> "Json | None":
+def _unfinished(store: CheckpointStore) -> "Json | None":
     revert = journal.last_revert(store)
     return revert if revert and not revert["finished"] else None
 

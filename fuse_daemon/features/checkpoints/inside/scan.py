@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from fuse_daemon.features.checkpoints.inside.process import joined, split
 from fuse_daemon.features.checkpoints.inside.repository import Repository
-from fuse_daemon.features.checkpoints.inside.store import Store
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 
 # An undo writes each file under this name first.
 PARTIAL_FILE = ".fuse-restoring"
@@ -16,7 +16,7 @@ PARTIAL_FILE = ".fuse-restoring"
 class Scanner:
     def __init__(
         self,
-        store: Store,
+        store: CheckpointStore,
         repository: Repository | None,
         hidden: list[str],
         rebuildable: dict[str, list[str]],

@@ -2,14 +2,16 @@
 
 from fuse_daemon.features.checkpoints.inside import journal
 from fuse_daemon.features.checkpoints.inside.process import CheckpointFailure
-from fuse_daemon.features.checkpoints.inside.store import Store
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fuse_daemon.features.checkpoints.inside.store import Json
 
 
-def latest_request(store: Store, loop: str, passed_over: list[str], outside: bool) -> "list[Json]":
+def latest_request(
+    store: CheckpointStore, loop: str, passed_over: list[str], outside: bool
+) -> "list[Json]":
     """The steps of the latest request or revert that changed something, in any loop or in one."""
     seen = set(passed_over)
     for last in journal.newest_first(store, loop):
@@ -28,7 +30,9 @@ def latest_request(store: Store, loop: str, passed_over: list[str], outside: boo
     return []
 
 
-def since(store: Store, spans: "list[Json]", seq: int = 0, time: float = 0) -> "list[Json]":
+def since(
+    store: CheckpointStore, spans: "list[Json]", seq: int = 0, time: float = 0
+) -> "list[Json]":
     """A conversation's steps from an event on. A fork's `spans` include its parents' start.
 
     A step of format 1 has no `seq`, and is placed by its time.

@@ -21,7 +21,7 @@ from fuse_daemon.features.checkpoints.inside.process import split
 from fuse_daemon.features.checkpoints.inside.repository import Repository, differences
 from fuse_daemon.features.checkpoints.inside.retention import is_over_hard_limit
 from fuse_daemon.features.checkpoints.inside.scan import Scanner, ancestors
-from fuse_daemon.features.checkpoints.inside.store import Store
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 from fuse_daemon.features.checkpoints.inside.versions import UNSAVED, is_unsaved, signature
 
 TYPE_CHECKING = False
@@ -39,7 +39,9 @@ _SPARE_BYTES = 1 << 20
 
 
 class Snapshot:
-    def __init__(self, store: Store, repository: Repository | None, scanner: Scanner) -> None:
+    def __init__(
+        self, store: CheckpointStore, repository: Repository | None, scanner: Scanner
+    ) -> None:
         self._store, self._repository, self._scanner = store, repository, scanner
         self._state, self._started = store.state, time.time_ns()
         self._first = "index" not in store.state

@@ -42,7 +42,7 @@ class StoreDamaged(CheckpointFailure):
     pass
 
 
-class Store:
+class CheckpointStore:
     def __init__(self, path: str, workspace: str, git: str) -> None:
         self.path, self.workspace, self.program = path, workspace, git
         self.state: Json = {}

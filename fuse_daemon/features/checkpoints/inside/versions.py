@@ -12,7 +12,7 @@ import stat
 from collections.abc import Iterable, Iterator
 
 from fuse_daemon.features.checkpoints.inside.process import GitFailure, joined
-from fuse_daemon.features.checkpoints.inside.store import Store, alternates
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore, alternates
 
 LINK = "link"
 UNSAVED = "unsaved"
@@ -50,13 +50,13 @@ def file_id(path: str) -> str:
         return hashlib.file_digest(file, lambda: hashlib.sha1(header)).hexdigest()
 
 
-def is_plain_path(store: Store, path: str) -> bool:
+def is_plain_path(store: CheckpointStore, path: str) -> bool:
     """Whether it lies in the workspace, with no symlink on the way."""
     parent = os.path.dirname(os.path.join(store.workspace, path))
     return not path.startswith("/") and os.path.realpath(parent) == parent
 
 
-def version_on_disk(store: Store, path: str, read: bool = True) -> Version:
+def version_on_disk(store: CheckpointStore, path: str, read: bool = True) -> Version:
     try:
         status = os.lstat(path)
         if stat.S_ISDIR(status.st_mode) or not is_plain_path(store, path):
@@ -82,7 +82,7 @@ def clone(source: str, target: int) -> None:
                 shutil.copyfileobj(file, copy, 1 << 20)
 
 
-def keep_copy(store: Store, path: str) -> str:
+def keep_copy(store: CheckpointStore, path: str) -> str:
     """Keeps a large file whole, outside git, and returns its id."""
     new = store.incoming("copies/new")
     with open(new, "wb") as copy:
@@ -95,7 +95,7 @@ def keep_copy(store: Store, path: str) -> str:
 class Contents:
     """Reads contents from the store, and those that it borrows from the workspace's repository."""
 
-    def __init__(self, store: Store, lender: str) -> None:
+    def __init__(self, store: CheckpointStore, lender: str) -> None:
         self._store, self._lender = store, lender
         folders = [f"{store.path}/git/objects", *filter(None, [lender])]
         self.variables = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": alternates(*folders)}

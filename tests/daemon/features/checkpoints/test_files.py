@@ -189,6 +189,17 @@ def test_another_tasks_work_is_left_alone(project):
     assert list(project.files()) == ["by-either"]
 
 
+def test_the_work_of_a_task_in_a_subfolder_is_left_alone(project):
+    with project.init().running() as outer, outer.calling():
+        with project.running("inner", folder="src") as inner:
+            inner.run("touch src/theirs; git commit -qm theirs --allow-empty")
+        project.user("touch own")
+    plan = project.undo()
+    assert plan.pop("own") == "delete"
+    assert plan.keys() == {"src/theirs", "branch main"}
+    assert project.user("git log -1 --format=%s; ls src").split() == ["theirs", "b", "theirs"]
+
+
 def test_a_request_cut_short_can_be_undone_without_later_edits(project):
     with pytest.raises(AssertionError):
         project.request("touch a; false")

@@ -3,11 +3,11 @@ import os
 import pytest
 
 from fuse_daemon.features.checkpoints import location
-from fuse_daemon.features.checkpoints.inside.store import Store
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 
 
 def edit_state(project, **changes):
-    store = Store(str(project.manager.store), str(project.top), "git")
+    store = CheckpointStore(str(project.manager.store), str(project.top), "git")
     store.load()
     store.state |= changes
     store.commit()
