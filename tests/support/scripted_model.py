@@ -1,20 +1,27 @@
-"""An OpenAI-compatible server on loopback that answers from a script.
+"""A model server on loopback that answers from a script, on all three APIs.
 
 with ScriptedModel() as model:
     model.script(call("bash", command="ls"), say("done"))
+
+It refuses what the real APIs refuse (see `scripted_rules.py`). `model.alias(api)` is the config
+entry that reaches it, and `tool_results(request)` reads a request of any API.
 """
 
 import contextlib
-import itertools
 import json
 import select
 import socket
 import socketserver
 import threading
+import traceback
 from collections import deque
 from dataclasses import dataclass, field
 
-_call_ids = itertools.count(1)
+from tests.support.scripted_replies import render
+from tests.support.scripted_rules import PromptCache, violation
+
+APIS = ("chat", "messages", "responses")
+_PATHS = {b"/chat/completions": "chat", b"/messages": "messages", b"/responses": "responses"}
 
 
 @dataclass(frozen=True)
@@ -22,8 +29,11 @@ class Answer:
     text: str = ""
     # Pairs of a name and arguments. Arguments given as a string are sent as they are.
     tool_calls: tuple = ()
+    # In the chat API's words, such as `length` or `content_filter`; also `refusal` and `abort`.
     finish_reason: str = ""
+    # In the chat API's words too.
     usage: dict | None = None
+    thinking: str = ""
 
 
 @dataclass(frozen=True)
@@ -58,11 +68,19 @@ def call(name, /, **args):
     return Answer(tool_calls=((name, args),))
 
 
-def calls(*answers):
-    """One reply that joins several `call`s, and the text of any `say`."""
+def think(text):
+    """For `calls`. The thinking is signed or encrypted, as each API has it."""
+    return Answer(thinking=text)
+
+
+def calls(*answers, finish_reason="", usage=None):
+    """One reply that joins several `call`s, and the text of any `say` or `think`."""
     return Answer(
         "".join(answer.text for answer in answers),
         tuple(each for answer in answers for each in answer.tool_calls),
+        finish_reason,
+        usage,
+        "".join(answer.thinking for answer in answers),
     )
 
 
@@ -98,17 +116,36 @@ def delta(finish_reason=None, **fields):
     return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish_reason}]}
 
 
+def tool_results(request):
+    """The text of each tool result in a request, on any API."""
+    parts = request.get("input") or request["messages"]
+    # In the Messages API, results are blocks of a user's message.
+    nested = (m["content"] for m in parts if m.get("role") == "user")
+    parts = [*parts, *(block for blocks in nested if isinstance(blocks, list) for block in blocks)]
+    found = [
+        part.get("output", part.get("content"))
+        for part in parts
+        if part.get("role") == "tool" or part.get("type") in ("tool_result", "function_call_output")
+    ]
+    return [each if isinstance(each, str) else each[0]["text"] for each in found]
+
+
 DONE = "data: [DONE]\n\n"
 
 
 class ScriptedModel:
     def __init__(self, *, record=True, port=0, tls=None):
-        """Without `record` the requests are not kept, as a long benchmark needs."""
+        """Without `record` the requests are neither kept nor checked, as a benchmark needs."""
         self.requests = []
         self.bodies = []
         # One dict for each request, with names in lower case.
         self.headers = []
+        # Why it refused a request. A refusal takes no reply from the script.
+        self.violations = []
         self.connections_made = 0
+        # For a path such as `/api/ps`: a function that returns the JSON to answer with.
+        self.endpoints = {}
+        self._cache = PromptCache()
         self.models = ["scripted"]
         self.abandoned = threading.Event()
         self.closed = threading.Event()
@@ -136,6 +173,11 @@ class ScriptedModel:
                 connection.shutdown(socket.SHUT_RDWR)
         self._server.server_close()
 
+    def alias(self, api, **fields):
+        """A config entry for this server. Its id is of the family that speaks that API."""
+        name = {"chat": "scripted", "messages": "claude-scripted", "responses": "gpt-scripted"}[api]
+        return {"id": name, "api": api, "api_base": self.url, **fields}
+
     def script(self, *replies):
         """Queues replies. Each may also be a function of the request's body."""
         self._queue.extend(replies)
@@ -156,16 +198,25 @@ class ScriptedModel:
                 self.connections_made += 1
                 self._server.process_request(*accepted)
 
-    def _reply_to(self, headers, body):
+    def _reply_to(self, api, headers, body):
         request = json.loads(body)
         with self._arrived:
             if self._record:
                 self.headers.append(headers)
                 self.bodies.append(body)
                 self.requests.append(request)
-            reply = self._queue.popleft() if self._queue else self._responder
             self._arrived.notify_all()
-        return request, reply(request) if callable(reply) else reply
+            if self._record and (broken := violation(api, request, headers)):
+                self.violations.append(broken)
+                error = {"type": "invalid_request_error", "message": broken}
+                return request, fail(400, {"type": "error", "error": error})
+            reply = self._queue.popleft() if self._queue else self._responder
+        try:
+            return request, reply(request) if callable(reply) else reply
+        except Exception as error:
+            # A dropped connection would look like an outage, which fuse waits out.
+            traceback.print_exc()
+            return request, fail(400, f"the test's responder raised {type(error).__name__}")
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -205,47 +256,24 @@ class _Handler(socketserver.StreamRequestHandler):
         if path.endswith(b"/v1/models"):
             listed = [{"id": name, "object": "model"} for name in self.model.models]
             return self._whole(200, json.dumps({"object": "list", "data": listed}).encode())
-        # The second is Anthropic's API, for which a test scripts `raw` replies.
-        if not path.endswith((b"/v1/chat/completions", b"/v1/messages")):
+        if endpoint := self.model.endpoints.get(path.decode()):
+            return self._whole(200, json.dumps(endpoint()).encode())
+        api = next((api for end, api in _PATHS.items() if path.endswith(b"/v1" + end)), None)
+        if api is None:
             return self._whole(404, b'{"detail": "Not Found"}')
-        request, reply = self.model._reply_to(headers, body)
+        request, reply = self.model._reply_to(api, headers, body)
         if isinstance(reply, Failure):
             return self._whole(reply.status, reply.body, reply.headers)
         if isinstance(reply, Hang):
             return self._hang()
         if isinstance(reply, Raw):
             return self._stream(reply)
-        return self._answer(reply, request, len(body))
-
-    def _answer(self, answer, request, request_size):
-        tool_calls = [
-            {
-                "index": index,
-                "id": f"call_{next(_call_ids)}",
-                "type": "function",
-                "function": {
-                    "name": name,
-                    "arguments": args if isinstance(args, str) else json.dumps(args),
-                },
-            }
-            for index, (name, args) in enumerate(answer.tool_calls)
-        ]
-        finish_reason = answer.finish_reason or ("tool_calls" if tool_calls else "stop")
-        read, written = request_size // 4, len(answer.text + json.dumps(tool_calls)) // 4 + 1
-        usage = {"prompt_tokens": read, "completion_tokens": written, **(answer.usage or {})}
-        usage["total_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
-        message = {"role": "assistant", "content": answer.text}
-        if tool_calls:
-            message["tool_calls"] = tool_calls
-        envelope = {"id": "scripted", "created": 0, "model": request.get("model", "")}
+        cached = self.model._cache.use(api, request) if self.model._record else 0
+        whole, events = render(api, reply, request, len(body) // 4, cached)
         if not request.get("stream"):
-            choice = {"index": 0, "message": message, "finish_reason": finish_reason}
-            whole = {**envelope, "object": "chat.completion", "choices": [choice], "usage": usage}
             return self._whole(200, json.dumps(whole).encode())
-        envelope["object"] = "chat.completion.chunk"
-        chunks = [delta(**message), delta(finish_reason), {"choices": [], "usage": usage}]
-        body = b"".join(_encode(envelope | chunk) for chunk in chunks) + _encode(DONE)
-        return self._whole(200, body, {"content-type": "text/event-stream"})
+        stream = b"".join(map(_encode, [*events, DONE] if api == "chat" else events))
+        return self._whole(200, stream, {"content-type": "text/event-stream"})
 
     def _whole(self, status, body, headers=None):
         fields = {"content-type": "application/json", "content-length": len(body)}
@@ -285,5 +313,6 @@ def _head(status, fields, overrides):
 
 def _encode(chunk):
     if isinstance(chunk, dict):
-        chunk = f"data: {json.dumps(chunk)}\n\n"
+        name = f"event: {chunk['type']}\n" if "type" in chunk else ""
+        chunk = f"{name}data: {json.dumps(chunk)}\n\n"
     return chunk.encode() if isinstance(chunk, str) else chunk
