@@ -18,6 +18,7 @@ _QUERY_CHARACTERS = 400
 _MOST_RESULTS = 20
 _REPLY_BYTES = 10 << 20
 _ATTEMPTS = 3
+_PASSING_STATUSES = (429, 503)
 _LONGEST_WAIT = 15
 _TITLE_BYTES = 300
 _SNIPPET_BYTES = 2000
@@ -54,16 +55,20 @@ class Searcher:
         except httpx2.InvalidURL as error:
             raise WebError(f"{self._provider.name} has a bad URL: {error}") from None
         request.headers.setdefault("Accept", "application/json")
-        for _ in range(_ATTEMPTS):
+        for attempt in range(_ATTEMPTS):
             await self._pace.wait()
             reply = await download(request, self._environment, limit=_REPLY_BYTES)
             self._pace.learn(reply.headers)
-            if reply.status != 429:
+            if reply.status not in _PASSING_STATUSES:
                 return reply
-            wait = seconds_to_wait(reply.headers)
+            # The rate limit's headers come with every reply, and say nothing about an outage.
+            names_a_wait = reply.status == 429 or "retry-after" in reply.headers
+            wait = seconds_to_wait(reply.headers) if names_a_wait else 2**attempt
             if wait > _LONGEST_WAIT:
                 break
             self._pace.pause(wait)
+        if reply.status != 429:
+            return reply
         raise WebError(
             f"{self._provider.name} answered HTTP 429: its rate limit or quota is used up, and"
             f" resets in {max(wait, 1):.0f} s."

@@ -170,6 +170,13 @@ async def test_a_429_is_retried_after_its_wait(open_web, site, tavily):
     assert site.visits[1].at - site.visits[0].at >= 1.5
 
 
+async def test_a_503_is_retried_whatever_the_rate_limit_says(open_web, site, brave):
+    monthly = {"x-ratelimit-reset": "90000"}
+    replies = [json_page({}, 503, monthly), json_page({"web": {"results": [ROW]}})]
+    site.pages[BRAVE] = lambda visit: replies.pop(0)
+    assert ROW["url"] in (await open_web(brave).run("web_search", query="x")).text
+
+
 @pytest.mark.parametrize(
     ("limit", "remaining", "wait"),
     [("1, 2000", "0, 17", 1), ("1, 2000", "0, 0", 90000), ("50, 0", "0, 0", 1), ("", "", 1)],
