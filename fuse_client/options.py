@@ -3,8 +3,10 @@
 from fuse_client.errors import UsageError
 
 MODES = ("smart", "auto", "prompt-all", "off")
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
-_VALUES = ("model", "mode", "trace", "resume", "remote")
+_RUN_VALUES = ("model", "mode", "trace", "resume", "effort", "max-cost")
+_VALUES = (*_RUN_VALUES, "remote")
 # Flag to attribute.
 _SWITCHES = {
     "verbose": "verbose",
@@ -17,7 +19,7 @@ _SWITCHES = {
     "h": "help",
 }
 _ACCEPTED = {
-    "shell": ("model", "mode", "trace", "resume", "continue", "verbose", "approve-all"),
+    "shell": (*_RUN_VALUES, "continue", "verbose", "approve-all"),
     "attach": ("json", "verbose", "remote"),
     "sessions": ("json",),
     "daemon": ("json",),
@@ -38,7 +40,7 @@ _OTHER_TOOLS_WORDS = {
 
 
 class Options:
-    model = mode = trace = resume = remote = ""
+    model = mode = trace = resume = remote = effort = max_cost = ""
     verbose = approve_all = json = latest = detach = version = help = False
     wait_for_stdin = False
 
@@ -91,9 +93,11 @@ def parse(command: str, argv: list[str]) -> Options:
             _check_known(command, name)
             if name in _VALUES:
                 value = value if equals else next(arguments, "--")
-                if value.startswith("--") or (not value and name in ("resume", "remote")):
+                if value.startswith("--") or (
+                    not value and name in ("resume", "remote", "max-cost")
+                ):
                     raise UsageError(f"--{name} needs a value. See `fuse help`.")
-                setattr(options, name, value)
+                setattr(options, name.replace("-", "_"), value)
             elif equals and value.lower() not in _BOOLEANS:
                 raise UsageError(f"--{name} takes true or false, not {value!r}.")
             else:
@@ -101,9 +105,22 @@ def parse(command: str, argv: list[str]) -> Options:
     options.mode = options.mode.lower()
     if options.mode and options.mode not in MODES:
         raise UsageError(f"unknown mode {options.mode!r}. Use one of: {', '.join(MODES)}.")
+    options.effort = options.effort.lower()
+    if options.effort and options.effort not in EFFORTS:
+        raise UsageError(f"unknown effort {options.effort!r}. Use one of: {', '.join(EFFORTS)}.")
+    options.max_cost = options.max_cost and _dollars(options.max_cost)
     if options.latest and options.resume:
         raise UsageError("give --continue or --resume ID, not both.")
     return options
+
+
+def _dollars(given: str) -> str:
+    try:
+        if 0 < (dollars := float(given.strip().removeprefix("$"))) < float("inf"):
+            return str(dollars)
+    except ValueError:
+        pass
+    raise UsageError(f"--max-cost takes dollars above 0, such as 2.50, not {given!r}.")
 
 
 def nearest(word: str, names: tuple[str, ...]) -> str | None:

@@ -14,6 +14,7 @@ from fuse_proto.local import NO_MODEL_CONFIGURED
 def loop_settings(options: Options, answers: str) -> Json:
     trace = options.trace and os.path.join(current_directory(), os.path.expanduser(options.trace))
     settings = {"model": options.model, "mode": options.mode, "trace": trace, "answers": answers}
+    settings |= {"effort": options.effort, "max_cost": options.max_cost}
     return {name: value for name, value in settings.items() if value}
 
 

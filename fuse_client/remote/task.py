@@ -46,8 +46,10 @@ def run(options: Options, task: str) -> int:
 
 
 def _check_flags(options: Options) -> None:
-    if options.mode or options.trace:
-        raise UsageError("--remote takes no --mode or --trace: the server's config decides.")
+    if options.mode or options.trace or options.effort or options.max_cost:
+        raise UsageError(
+            "--remote takes no --mode, --trace, --effort or --max-cost: the server decides."
+        )
     if options.model and (options.resume or options.latest):
         raise UsageError("a remote loop keeps its model. Leave out --model.")
     if options.approve_all and options.detach:

@@ -51,6 +51,8 @@ async def describe_loop(service: Service, record: LoopRecord, loop_request: Loop
         "last_seq": state.last_seq,
         "context_tokens": state.context_tokens,
         "total_tokens": state.total_tokens,
+        "input_tokens": state.total_input_tokens,
+        "cached_tokens": state.total_cached_tokens,
         "cost_usd": state.total_cost_usd,
         "queue": [mail.body["input"] for mail in mails if mail.kind == INPUT],
         "grants": sorted(state.grants),

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pydantic import BaseModel, Field, NonNegativeInt, model_validator
 
 from fuse_daemon.api.jsonrpc import Method, Peer, Reply, RpcError
+from fuse_daemon.core.config.sections.models import Effort
 from fuse_daemon.core.errors import explain
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.principal import LOCAL_USER
@@ -52,6 +53,8 @@ class LocalParams(Params):
     mode: Mode | None = None
     answers: ApprovalMode | None = None
     trace: Path | None = None
+    effort: Effort | None = None
+    max_cost: float | None = Field(None, gt=0, allow_inf_nan=False)
     tied: bool = False
     tail: NonNegativeInt | None = None
     cwd: str = ""
@@ -106,6 +109,8 @@ class LoopMethods:
             model=params.model,
             mode=params.mode,
             trace=params.trace,
+            effort=params.effort or "",
+            max_cost=params.max_cost,
         )
 
     async def record(self, params: LocalParams) -> LoopRecord:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from fuse_daemon.app.environment import LoopEnvironment, loop_environment
 from fuse_daemon.core.config.schema import HEADLESS_MAX_TURNS
 from fuse_daemon.core.events import ROOT, Event
+from fuse_daemon.core.payloads import ContextSummarized, ModelCallEnd
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.agent.dispatch import Dispatcher
 from fuse_daemon.engine.agent.history import History
@@ -43,7 +44,8 @@ from fuse_daemon.features.web.extension import Web
 from fuse_daemon.features.workspace.extension import Workspace
 from fuse_daemon.services.audit.base import AuditLog
 from fuse_daemon.services.models.base import Model, ModelError, ModelInfo, Progress, Reply, Request
-from fuse_daemon.services.models.router import ModelRouter
+from fuse_daemon.services.models.budget import CostBudget
+from fuse_daemon.services.models.router import ModelRouter, RunOptions
 from fuse_policy.patterns import match
 from fuse_policy.types import NETWORK, Mode, Place
 
@@ -64,7 +66,8 @@ class LoopFactory(Struct, frozen=True):
     telemetry: TelemetryHooks
 
     async def prepare(self, loop_request: LoopRequest) -> "PreparedLoop":
-        plan = PreparedLoop(self, loop_request, loop_environment(loop_request, self.fuse_home))
+        environment = loop_environment(loop_request, self.fuse_home)
+        plan = PreparedLoop(self, loop_request, environment, CostBudget(loop_request.max_cost))
         await plan.open_model(loop_request.model)
         return plan
 
@@ -86,6 +89,7 @@ class PreparedLoop(Struct, frozen=True):
     factory: LoopFactory
     loop_request: LoopRequest
     environment: LoopEnvironment
+    budget: CostBudget
     _models: dict[str, Model] = field(default_factory=dict)
 
     @property
@@ -106,7 +110,8 @@ class PreparedLoop(Struct, frozen=True):
         return self.loop_request.binding == "mcp-server"
 
     def warnings(self) -> Sequence[str]:
-        return self.environment.warnings()
+        model = self._models[self.loop_request.model].info
+        return [*self.environment.warnings(), *model.warnings, *self.budget.warnings(model)]
 
     async def open_model(self, alias: str) -> Model:
         if self._serves_tools:
@@ -118,7 +123,7 @@ class PreparedLoop(Struct, frozen=True):
                 environment.loaded,
                 environment.variables,
                 environment.secrets,
-                self.loop_request.trace,
+                RunOptions(self.loop_request.trace, self.loop_request.effort, self.budget),
             )
         return self._models[alias]
 
@@ -157,6 +162,10 @@ class PreparedLoop(Struct, frozen=True):
             return {tool.spec.name: tool for extension in extensions for tool in extension.tools()}
 
         def listen(event: Event) -> None:
+            if event.seq in self.loop_request.charged_seqs:
+                match event.data:
+                    case ModelCallEnd(cost_usd=cost) | ContextSummarized(cost_usd=cost):
+                        self.budget.add(cost or 0, model.info.alias)
             if event.depth == 0:
                 history.apply(event)
             for extension in extensions:

@@ -54,6 +54,7 @@ class ModelCallStart(Payload, frozen=True):
 class ModelDelta(Payload, frozen=True):
     kind = "model.delta"
     text: str
+    thinking: str = ""
 
 
 class ModelRetry(Payload, frozen=True):
@@ -81,9 +82,15 @@ class ModelCallEnd(Payload, frozen=True):
     attempts: int
     provider_state: dict[str, Any] = {}
     cost_usd: float | None = None
+    thinking: str = ""
+    # The parts of `input_tokens` that were read from the provider's cache, and written to it.
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
     # The journal adds the loop's running totals.
     total_tokens: int | None = None
     total_cost_usd: float | None = None
+    total_input_tokens: int = 0
+    total_cached_tokens: int = 0
 
 
 class ContextSummarized(Payload, frozen=True):
@@ -96,6 +103,7 @@ class ContextSummarized(Payload, frozen=True):
     summary: str
     # How many of the newest messages stay after the summary.
     kept: int
+    cost_usd: float | None = None
     total_tokens: int | None = None
     total_cost_usd: float | None = None
 

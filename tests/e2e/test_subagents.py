@@ -54,12 +54,14 @@ def test_children_run_together_and_one_failure_is_a_result(fuse, model):
 
 
 def test_an_empty_answer_and_bad_arguments_are_named_with_the_budget(fuse, model):
-    play(model, root=[spawn("a"), call("spawn_agent", label="b"), say(".")], a=[say(" ")])
+    play(model, root=[spawn("a"), call("spawn_agent", label="b"), say(".")], a=[say(" ")] * 3)
 
     empty, bad = (result["result"] for result in payloads(fuse.events("root"), "tool.result"))
 
     budget = "\n\nagent budget: 1/64 used (63 remaining)"
-    assert empty == f"The agent ended with no answer.{budget}"
+    assert empty.startswith("The agent failed")
+    assert "sent an empty reply" in empty
+    assert empty.endswith(budget)
     assert bad.startswith("Bad arguments")
     assert bad.endswith(budget)
 

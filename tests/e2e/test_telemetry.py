@@ -352,7 +352,10 @@ def test_a_daemon_with_no_tokens_makes_one_for_its_metrics_and_counts_timeouts(f
     file, late = fuse.fuse_home / "metrics.token", fail(504, headers={"retry-after": "0"})
     model.script(call("bash", command=f"cat {file}"))
     model.respond(lambda request: late)
-    fuse.configure(observability={"metrics": {"enabled": True, "bind": "127.0.0.1:0"}})
+    fuse.configure(
+        observability={"metrics": {"enabled": True, "bind": "127.0.0.1:0"}},
+        models={"deepseek-flash": {"retry_for": "1ms"}},
+    )
     events = fuse.events("--approve-all", "go", code=1)
     token = file.read_text()
     assert file.stat().st_mode & 0o777 == 0o600

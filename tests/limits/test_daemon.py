@@ -124,6 +124,7 @@ def test_model_replies(capped, row):
 def test_a_model_that_never_stops_or_never_recovers(capped):
     assert "Stopped after 100 turns" in capped.task(*(call("none", n=n) for n in range(1000)))
     assert "3 times in a row" in capped.task(*[call("list_directory")] * 1000)
+    capped.fuse.configure(models={"deepseek-flash": {"retry_for": "1ms"}})
     assert "after 5 attempts" in capped.task(*[fail(503, headers={"retry-after": "0"})] * 1000)
     capped.fuse.configure(throughput={"session_tokens": 100_000})
     assert "session_tokens is 100000" in capped.task(

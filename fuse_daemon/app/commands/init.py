@@ -14,6 +14,7 @@ from fuse_daemon.core.config.edit import set_keys
 from fuse_daemon.core.config.load import LoadedConfig, load_config
 from fuse_daemon.core.config.sections.models import Gateway
 from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.services.models.providers import providers
 from fuse_proto.local import fuse_home
 
 
@@ -27,6 +28,7 @@ def main(argv: list[str]) -> int:
             "`--gateway URL`, `--ollama` or `--local`."
         )
     choice = choose_model(loaded.config, os.environ) if interactive else _pick(args, loaded)
+    choice = choice and choices.with_window(choice, os.environ)
     settings = dict(choice.settings) if choice else {}
     if interactive or args.allow_registries:
         settings |= _registries(loaded, ask=interactive)
@@ -47,7 +49,7 @@ def _parse(argv: list[str]) -> Namespace:
     add = parser.add_argument
     ways = [
         add("--auto", action="store_true", help="keep what is set up, else use the local model"),
-        add("--provider", type=str.lower, choices=choices.PROVIDERS, help="call it directly"),
+        add("--provider", type=str.lower, choices=providers(), help="call it directly"),
         add("--gateway", metavar="URL", help="a LiteLLM or other OpenAI-compatible gateway"),
         add("--ollama", nargs="?", const="", metavar="MODEL", help="a running Ollama"),
         add("--local", nargs="?", const="", metavar="MODEL", help="a hub model or a folder"),

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from fuse_daemon.core.config.load import LoadedConfig
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.features.mcp.faults import mcp_warnings
 from fuse_daemon.features.skills.installed import installed_skills
-from fuse_daemon.services.models.base import Request, UserMessage
+from fuse_daemon.services.models.base import OutputLimitSpent, Request, UserMessage
 from fuse_daemon.services.models.router import ModelRouter
 from fuse_daemon.services.storage import open_store
 from fuse_proto import __version__
@@ -62,9 +63,10 @@ async def check_model(loaded: LoadedConfig) -> Check:
         async with ModelRouter() as router:
             with anyio.fail_after(_MODEL_SECONDS):
                 model = await router.open("", loaded, os.environ, secrets)
-                await model.complete(
-                    Request("Answer in one word.", [UserMessage("Ready?")], (), 16)
-                )
+                question = [UserMessage("Ready?")]
+                # A model that thinks first has no room for a word, but it has answered.
+                with suppress(OutputLimitSpent):
+                    await model.complete(Request("Be brief.", question, (), 16, patient=False))
     except FuseError as error:
         return Check("model", "fail", str(error))
     except TimeoutError:

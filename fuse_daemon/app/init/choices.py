@@ -2,27 +2,29 @@
 
 import os
 import re
-import tomllib
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from importlib.resources import files
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 from msgspec import Struct
 
-from fuse_daemon.core.config.sections.models import Gateway, Models
+from fuse_daemon.core.config.sections.models import Gateway, ModelAlias, Models
 from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.services.models.local import catalog
+from fuse_daemon.services.models.ollama import DEFAULT_WINDOW, OLLAMA_PORT, ollama_window
+from fuse_daemon.services.models.profiles import facts_of
+from fuse_daemon.services.models.providers import providers
 from fuse_daemon.services.models.routes.connections import Connections
 from fuse_daemon.services.models.routes.gateway import GatewayRoute
 
 Settings = dict[tuple[str, ...], Any]
+T = TypeVar("T")
 
 HEADER = files(__package__).joinpath("header.yml").read_text()
-PROVIDERS = tomllib.loads(files(__package__).joinpath("providers.toml").read_text())
-_OLLAMA_PORT = 11434
-_OLLAMA_WINDOW = 32768
+_USEFUL_WINDOW = 32768
 # Families that call tools well, the best first.
 _PREFERRED = (
     *("sonnet", "opus", "gpt-5", "coder", "devstral", "gpt-oss"),
@@ -43,12 +45,22 @@ def _alias(name: str, **fields: Any) -> Settings:
 
 
 def listed_models(url: str, key: str, environment: Mapping[str, str]) -> list[str]:
-    async def ask() -> list[str]:
+    return _ask_server(url, key, environment, GatewayRoute.list_models)
+
+
+def _ask_server(
+    url: str,
+    key: str,
+    environment: Mapping[str, str],
+    question: Callable[[GatewayRoute], Awaitable[T]],
+) -> T:
+    async def ask() -> T:
         connections = Connections()
         try:
-            return await GatewayRoute(
+            route = GatewayRoute(
                 connections, url, key, environment, url_setting="the URL", key_setting="the setting"
-            ).list_models()
+            )
+            return await question(route)
         finally:
             await connections.aclose()
 
@@ -57,29 +69,42 @@ def listed_models(url: str, key: str, environment: Mapping[str, str]) -> list[st
 
 def key_variable(provider: str, environment: Mapping[str, str]) -> str:
     """The provider's variable that is set, if any."""
-    return next((key for key in PROVIDERS[provider]["keys"] if environment.get(key)), "")
+    return next((key for key in providers()[provider].keys if environment.get(key)), "")
 
 
 def provider(name: str, model_id: str, environment: Mapping[str, str]) -> Choice:
-    row, found = PROVIDERS[name], key_variable(name, environment)
-    variable = found or row["keys"][0]
-    fields = {"id": row["id"], "context_window": row["context_window"]}
-    if model_id:
-        fields = {"id": f"{name}/{model_id.removeprefix(f'{name}/')}"}
+    row, found = providers()[name], key_variable(name, environment)
+    variable, url, where = found or row.keys[0], row.url, row.title
+    if url_variable := row.url_variable(environment):
+        url = checked_url(environment[url_variable].strip(), f"a full URL in {url_variable}")
+        where = f"{_shown(url)}, from {url_variable}"
+    notes = [] if found else [f"{variable} is not set. Export it where you run fuse."]
+    # litellm's names begin with the provider's. So do some of OpenRouter's own.
+    bare = model_id.removeprefix(f"{name}/")
+    model_id = model_id if name == "openrouter" and "/" not in bare else bare
+    fields: dict[str, Any] = {"id": model_id or row.model, "api": row.api}
+    fields |= {"api_base": url, "api_key_env": variable}
+    alias = ModelAlias(**fields)
+    facts = facts_of(alias, row)
+    window = facts.context_window or alias.context_window
+    if not facts.context_window:
+        notes.append(f"The window of {alias.id} is unknown. Check `context_window` in the config.")
     return Choice(
-        f"{fields['id']}, with the key in {variable}. Your code goes to {name}",
-        _alias(name, provider="litellm", **fields, api_key_env=variable),
-        () if found else (f"{variable} is not set. Export it where you run fuse.",),
+        f"{alias.id}, with the key in {variable}. Your code goes to {where}",
+        _alias(name, **fields, context_window=window),
+        tuple(notes),
     )
 
 
-def checked_url(url: str) -> str:
+def _shown(url: str) -> str:
+    return re.sub(r"(?<=//)[^/]*@|\?.*", "", url)
+
+
+def checked_url(url: str, what: str = "the gateway's full URL") -> str:
     try:
         return Gateway(url=url).url
     except ValueError:
-        raise BadRequest(
-            "Write the gateway's full URL, such as http://localhost:4000/v1."
-        ) from None
+        raise BadRequest(f"Write {what}, such as http://localhost:4000/v1.") from None
 
 
 def best(listed: list[str]) -> str:
@@ -105,8 +130,7 @@ def gateway(url: str, listed: list[str], model_id: str, models: Models) -> Choic
         settings["models", "default"] = aliases[model_id]
     else:
         settings |= _alias("gateway", id=model_id)
-    shown = re.sub(r"(?<=//)[^/]*@|\?.*", "", url)
-    return Choice(f"{model_id}, through the gateway at {shown}", settings)
+    return Choice(f"{model_id}, through the gateway at {_shown(url)}", settings)
 
 
 def ollama(model_id: str, environment: Mapping[str, str]) -> Choice:
@@ -118,20 +142,36 @@ def ollama(model_id: str, environment: Mapping[str, str]) -> Choice:
             f"Ollama at {url} does not list {model_id or 'a chat model'}. "
             "Start it with `ollama serve`, and get a model with `ollama pull`."
         )
-    given = environment.get("OLLAMA_CONTEXT_LENGTH", "")
-    window = int(given) if re.fullmatch(r"[1-9][0-9]*", given) else _OLLAMA_WINDOW
     return Choice(
-        f"{model_id}, in the Ollama at {url}",
-        _alias("ollama", id=model_id, api_base=url, context_window=window),
-        (f"Run Ollama with OLLAMA_CONTEXT_LENGTH={window}, or it may silently cut long prompts.",),
+        f"{model_id}, in the Ollama at {url}", _alias("ollama", id=model_id, api_base=url)
     )
+
+
+def with_window(choice: Choice, environment: Mapping[str, str]) -> Choice:
+    """Adds an Ollama model's window. Asking loads the model, so it waits until it is chosen."""
+    fields = choice.settings.get(("models", "ollama"))
+    if not fields:
+        return choice
+    question = partial(ollama_window, model=fields["id"])
+    window = _ask_server(fields["api_base"], "", environment, question)
+    said = f"Ollama runs it with a window of {window} tokens."
+    if not window:
+        given = environment.get("OLLAMA_CONTEXT_LENGTH", "")
+        window = int(given) if re.fullmatch(r"[1-9][0-9]*", given) else DEFAULT_WINDOW
+        said = f"Ollama does not say how large its window is, so fuse assumes {window} tokens."
+    if window < _USEFUL_WINDOW:
+        said += (
+            f" That is little for an agent: start Ollama with OLLAMA_CONTEXT_LENGTH="
+            f"{_USEFUL_WINDOW}, and run `fuse init --ollama` again."
+        )
+    return Choice(choice.label, _alias("ollama", **fields, context_window=window), (said,))
 
 
 def ollama_url(environment: Mapping[str, str]) -> str:
     """OLLAMA_HOST is a URL, `host`, `host:port` or `:port`."""
     given = environment.get("OLLAMA_HOST", "").strip().rstrip("/")
     if "://" not in given:
-        port = "" if re.search(r":[0-9]+$", given) else f":{_OLLAMA_PORT}"
+        port = "" if re.search(r":[0-9]+$", given) else f":{OLLAMA_PORT}"
         given = f"http://{given}{port}"
     return re.sub(r"//(?:0\.0\.0\.0)?(?=:)", "//localhost", given) + "/v1"
 

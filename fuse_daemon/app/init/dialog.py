@@ -12,6 +12,7 @@ from fuse_daemon.app.init.choices import Choice
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.models import Gateway, Models
 from fuse_daemon.core.errors import BadRequest, FuseError
+from fuse_daemon.services.models.providers import providers
 from fuse_proto.text import one_line
 
 _MAX_LISTED = 20
@@ -57,9 +58,12 @@ def _found(config: Config, environment: Mapping[str, str]) -> list[Choice]:
     with suppress(FuseError):
         listed = choices.listed_models(gateway.url, gateway.key.get_secret_value(), environment)
         found.append(choices.gateway(gateway.url, listed, "", config.models))
-    for name in choices.PROVIDERS:
+    for name in providers():
         if choices.key_variable(name, environment):
-            found.append(choices.provider(name, "", environment))
+            try:
+                found.append(choices.provider(name, "", environment))
+            except BadRequest as error:
+                tell(str(error))
     with suppress(FuseError):
         found.append(choices.ollama("", environment))
     return found

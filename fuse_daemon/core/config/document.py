@@ -1,15 +1,18 @@
 """Reads a YAML file into text, lists and maps, with the line of each value.
 
 Scalars stay text, and the schema gives them their types: so `mode: off` is "off" and a token of
-digits keeps its zeros. Empty values are dropped. Size, depth and alias expansion are bounded,
-because a repository can plant the file.
+digits keeps its zeros. Empty values are dropped. Only under `extra_body`, which has no schema, do
+values get JSON's types. Size, depth and alias expansion are bounded, because a repository can
+plant the file.
 """
 
 import errno
+import json
 import os
 import re
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +26,7 @@ KeyPath = tuple[str | int, ...]
 
 MAX_DEPTH = 32
 _NULLS = ("", "~", "null", "Null", "NULL")
+_RAW_KEY = "extra_body"
 # What a value counts for beside its characters, so that many empty ones exhaust the budget too.
 _VALUE_WEIGHT = 16
 # Web pages put these where spaces seem to be, and YAML takes them for letters.
@@ -117,6 +121,12 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
+def _as_json(text: str) -> Any:
+    with suppress(ValueError):
+        return json.loads(text.lower())
+    return text
+
+
 def _folded(key: KeyPath) -> KeyPath:
     return tuple(part.lower() if isinstance(part, str) else part for part in key)
 
@@ -155,6 +165,8 @@ class _ValueBuilder:
         self._spend(event, _VALUE_WEIGHT + len(getattr(event, "value", "")))
         if isinstance(event, yaml.ScalarEvent):
             value = None if not event.style and event.value in _NULLS else event.value
+            if _RAW_KEY in key[:-1] and value and not event.style:
+                value = _as_json(value)
         else:
             value = (
                 self._list(key) if isinstance(event, yaml.SequenceStartEvent) else self._map(key)
@@ -186,6 +198,8 @@ class _ValueBuilder:
             if not isinstance(inherited, dict):
                 raise self._error(event, "`<<` takes an alias of a block of keys")
             fields = inherited | fields
+        if _RAW_KEY in key:
+            return fields
         return {name: value for name, value in fields.items() if value not in (None, "")}
 
     def _spend(self, event: Any, weight: int) -> None:

@@ -6,6 +6,8 @@ call and its result, and the summary is made in pieces that fit, so it cannot ov
 
 from collections.abc import Mapping, Sequence
 
+from msgspec import Struct
+
 from fuse_daemon.core.payloads import ContextSummarized
 from fuse_daemon.engine.agent.history import History, as_text, clip, estimate_tokens, message_tokens
 from fuse_daemon.engine.agent.prompt import prompt
@@ -14,17 +16,31 @@ from fuse_daemon.services.models.base import (
     ContextOverflow,
     Message,
     Model,
+    ModelError,
+    OutputLimitSpent,
+    Progress,
     Request,
     ToolMessage,
+    UnusableReply,
     UserMessage,
 )
 
 _SMALLEST_PIECE = 256
 _MAX_SUMMARY_TOKENS = 4096
+_KEPT = "The conversation could not be summarized, and is kept whole"
+
+
+class NoSummary(ModelError):
+    pass
 
 
 async def compact(
-    history: History, model: Model, room: int, keep: int, headers: Mapping[str, str]
+    history: History,
+    model: Model,
+    room: int,
+    keep: int,
+    headers: Mapping[str, str],
+    progress: Progress,
 ) -> ContextSummarized | None:
     """Returns None if nothing can go.
 
@@ -42,7 +58,8 @@ async def compact(
     answered = any(isinstance(message, AssistantMessage) for message in dropped)
     if not answered and sum(map(message_tokens, dropped)) < room // 2:
         return None
-    summary, spent = await _summarize(dropped, model, room, headers)
+    summarizer = _Summarizer(model, min(room // 8, _MAX_SUMMARY_TOKENS), headers, progress)
+    summary = await _summarize(dropped, summarizer, room)
     pins = _pins(history.skills, requests, room)
     text = "\n\n".join([f"Summary of our conversation so far:\n{summary}", *pins])
     kept_turns = sum(isinstance(message, AssistantMessage) for message in tail)
@@ -51,9 +68,10 @@ async def compact(
         turn_end=history.turn - kept_turns,
         tokens_before=history.estimated_tokens,
         tokens_after=estimate_tokens(text) + sum(map(message_tokens, tail)),
-        tokens_spent=spent,
+        tokens_spent=summarizer.tokens_spent,
         summary=text,
         kept=len(tail),
+        cost_usd=summarizer.cost_usd,
     )
 
 
@@ -80,29 +98,59 @@ def _pins(skills: Mapping[str, str], requests: Sequence[str], room: int) -> list
     return pins
 
 
-async def _summarize(
-    messages: Sequence[Message], model: Model, room: int, headers: Mapping[str, str]
-) -> tuple[str, int]:
-    length = min(room // 8, _MAX_SUMMARY_TOKENS)
+async def _summarize(messages: Sequence[Message], summarizer: "_Summarizer", room: int) -> str:
     piece_tokens = room * 3 // 4
-    summary, spent, done = "", 0, 0
+    summary, done = "", 0
     while done < len(messages):
         lines = _piece(messages[done:], piece_tokens)
         so_far = [f"Summary so far: {summary}"] if summary else []
-        transcript = UserMessage("\n\n".join(so_far + lines))
         try:
-            request = Request(prompt("summarize"), [transcript], (), length, headers=headers)
-            reply = await model.complete(request)
+            summary = await summarizer.summary_of("\n\n".join(so_far + lines))
         except ContextOverflow:
             # The model's real window is smaller than the configured one.
             piece_tokens //= 2
             if piece_tokens < _SMALLEST_PIECE:
                 raise
             continue
-        summary = clip(reply.message.content.strip(), length * 4 // 3) or summary
-        spent += reply.input_tokens + reply.output_tokens
         done += len(lines)
-    return summary, spent
+    return summary
+
+
+class _Summarizer(Struct):
+    model: Model
+    # The tokens that a summary should take.
+    length: int
+    headers: Mapping[str, str]
+    progress: Progress
+    tokens_spent: int = 0
+    cost_usd: float | None = None
+
+    async def summary_of(self, transcript: str) -> str:
+        """Raises NoSummary if the model does not finish one."""
+        # The limit leaves room for the model's thinking, so the prompt sets the length.
+        limit = max(self.length, self.model.info.context_window // 5)
+        longest, whole = self.length * 2, ""
+        for words in (self.length // 2, self.length // 6):
+            system = f"{prompt('summarize')} Write at most {words} words."
+            request = Request(system, [UserMessage(transcript)], (), limit, self.headers)
+            try:
+                reply = await self.model.complete(request, self.progress)
+            except OutputLimitSpent:
+                continue
+            except UnusableReply as error:
+                raise NoSummary(f"{_KEPT}: {error}") from None
+            self.tokens_spent += reply.input_tokens + reply.output_tokens
+            if reply.cost_usd is not None:
+                self.cost_usd = (self.cost_usd or 0) + reply.cost_usd
+            if not reply.truncated and not reply.paused:
+                whole = reply.message.content.strip()
+                if estimate_tokens(whole) <= longest:
+                    return whole
+        if not whole:
+            fix = "Raise `max_tokens`, or choose another model."
+            raise NoSummary(f"{_KEPT}: the summary was cut short twice. {fix}")
+        await self.progress.notice("The summary was too long twice, so its middle is left out.")
+        return clip(whole, longest)
 
 
 def _piece(messages: Sequence[Message], tokens: int) -> list[str]:

@@ -57,7 +57,7 @@ def as_text(message: Message) -> str:
 
 
 def message_tokens(message: Message) -> int:
-    images = len(message.images) if isinstance(message, ToolMessage) else 0
+    images = 0 if isinstance(message, AssistantMessage) else len(message.images)
     return estimate_tokens(as_text(message)) + images * _IMAGE_TOKENS
 
 
@@ -76,6 +76,9 @@ def reply_event(reply: Reply, alias: str) -> ModelCallEnd:
         attempts=reply.attempts,
         provider_state=message.provider_state,
         cost_usd=reply.cost_usd,
+        thinking=reply.thinking,
+        cached_tokens=reply.cached_tokens,
+        cache_write_tokens=reply.cache_write_tokens,
     )
 
 
@@ -143,15 +146,14 @@ class History:
         reply = AssistantMessage(data.content, calls, data.model_id, data.provider_state)
         if calls:
             self._reply, self._results = reply, {}
-        elif reply.content:
-            # Providers refuse an empty message.
+        elif reply.content or reply.provider_state:
             self._append(reply)
 
     def _add_result(self, data: ToolReturned) -> None:
         if self._reply is None:
             return
         text = clip(data.result, self.context_window // 4)
-        self._results[data.id] = ToolMessage(data.id, data.name, text, data.images)
+        self._results[data.id] = ToolMessage(data.id, data.name, text, data.images, data.is_error)
         calls = self._reply.tool_calls
         for call in calls:
             if call.id == data.id and call.name == "skill" and not data.is_error:

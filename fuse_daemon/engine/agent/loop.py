@@ -19,11 +19,11 @@ from fuse_daemon.core.payloads import (
     TurnStart,
 )
 from fuse_daemon.core.secrets import Secrets
-from fuse_daemon.engine.agent.compaction import compact
+from fuse_daemon.engine.agent.compaction import NoSummary, compact
 from fuse_daemon.engine.agent.dispatch import Dispatcher
 from fuse_daemon.engine.agent.history import History, estimate_tokens, reply_event
 from fuse_daemon.engine.agent.prompt import system_prompt
-from fuse_daemon.engine.agent.streaming import DeltaPublisher
+from fuse_daemon.engine.agent.streaming import DeltaPublisher, SummaryProgress
 from fuse_daemon.engine.tool import Tool
 from fuse_daemon.services.models.base import (
     ContextOverflow,
@@ -69,6 +69,7 @@ class Agent(Struct):
     # Logs whatever the user has sent meanwhile, and says whether there was any.
     take_input: Callable[[], Awaitable[bool]] = _no_input
     _overhead: tuple[object, int] = (None, 0)
+    _compact_at: float = _COMPACT_AT
 
     async def run(self) -> str:
         """Returns the final answer. A limit or a failed model call raises a FuseError."""
@@ -87,7 +88,7 @@ class Agent(Struct):
             await dispatcher.run_between(unlogged, calls, self.tools(), end)
             if await self.take_input():
                 recent = []
-            elif not calls:
+            elif not calls and not reply.paused:
                 break
         if reply.truncated:
             text = "The answer was cut short by the output limit. Raise max_tokens to get it whole."
@@ -96,8 +97,11 @@ class Agent(Struct):
 
     async def compact(self, room: int | None = None, keep: int = 0) -> bool:
         headers = self.services.dispatcher.headers(self.node.id, "")
-        summary = await compact(self.history, self.model, room or self._room(), keep, headers)
+        progress = SummaryProgress(self.services.dispatcher.emit, self.node, self.history.turn)
+        room = room or self._room()
+        summary = await compact(self.history, self.model, room, keep, headers, progress)
         if summary:
+            self._compact_at = _COMPACT_AT
             await self._emit(summary)
         return summary is not None
 
@@ -123,8 +127,15 @@ class Agent(Struct):
         """The reply, and its events, which the caller must log."""
         self.history.context_window = self.model.info.context_window
         room = self._room()
-        if self.history.estimated_tokens > room * _COMPACT_AT:
-            await self.compact(room, keep=room // 5)
+        if self.history.estimated_tokens > room * self._compact_at:
+            try:
+                await self.compact(room, keep=room // 5)
+            except NoSummary as error:
+                if self.history.estimated_tokens > room:
+                    raise
+                # The conversation still fits, so the work goes on until it does not.
+                self._compact_at = 1
+                await self._emit(Notice(str(error)))
         turn = self.history.turn + 1
         try:
             return await self._query(turn, Draft.of(TurnStart(turn), self.node, turn))

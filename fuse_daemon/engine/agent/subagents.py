@@ -132,8 +132,6 @@ class Subagents(BuiltinTool[SpawnArguments], LoopExtension):
             await emit(Draft.of(done, call.node, call.turn))
         if failure:
             return ToolResult(f"The agent failed: {failure}{self._budget()}", "error")
-        if not answer.strip():
-            answer = "The agent ended with no answer."
         return ToolResult(f"{answer}{self._budget()}")
 
     def _create(self, parent: Agent, args: SpawnArguments, model: Model) -> Agent:

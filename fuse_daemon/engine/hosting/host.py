@@ -21,6 +21,7 @@ from fuse_daemon.engine.hosting.feed import Feeds
 from fuse_daemon.engine.hosting.hosted import INPUT, HostedLoop, Timing
 from fuse_daemon.engine.hosting.interfaces import LoopBuilder, LoopPreparer, LoopRequest
 from fuse_daemon.engine.hosting.journal import Journal
+from fuse_daemon.engine.hosting.run_flags import continue_run, with_run_flags
 from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
 from fuse_daemon.services.store.base import Lease, LeaseLost, LoopRecord, Store
 from fuse_policy.types import Mode
@@ -74,7 +75,7 @@ class LoopHost:
         # A mode chosen for one run does not outlive it.
         mode = loop_request.mode or (record.options.get("mode") if record.live else None)
         chosen = replace(
-            loop_request,
+            continue_run(loop_request, record),
             directory=Path(record.workspace),
             interactive=record.interactive
             if loop_request.interactive is None
@@ -91,6 +92,7 @@ class LoopHost:
             return None
         options = {key: value for key, value in record.options.items() if key != "mode"}
         options |= {"mode": str(mode)} if mode else {}
+        options = with_run_flags(options, chosen, record.last_seq)
         record = replace(
             record, model=plan.model_alias, options=options, interactive=bool(chosen.interactive)
         )

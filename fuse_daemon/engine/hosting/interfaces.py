@@ -32,6 +32,10 @@ class LoopRequest(Struct, frozen=True):
     model: str = ""
     mode: Mode | None = None
     trace: Path | None = None
+    effort: str = ""
+    max_cost: float | None = None
+    # The events from before a sleep or a crash whose cost counts towards `max_cost`.
+    charged_seqs: range = range(0)
     max_live_loops: int | None = None
 
     __repr__ = object.__repr__  # It holds secrets.

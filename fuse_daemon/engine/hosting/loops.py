@@ -24,6 +24,7 @@ from fuse_daemon.engine.hosting.hosted import INPUT, HostedLoop, title_of
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.engine.hosting.journal import Journal, read_log
 from fuse_daemon.engine.hosting.observer import follow
+from fuse_daemon.engine.hosting.run_flags import with_run_flags
 from fuse_daemon.engine.hosting.state import LoopState
 from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
 from fuse_daemon.services.store.base import LoopRecord, Status
@@ -31,6 +32,7 @@ from fuse_daemon.services.store.base import LoopRecord, Status
 MAX_INPUT_CHARACTERS = 4 << 20
 MAX_QUEUED_INPUTS = 100
 MAX_QUEUED_BYTES = 16 << 20
+_STILL_RUNNING = "That loop is still running, so it keeps its own --effort and --max-cost."
 _RECENT_EVENTS = 500
 
 
@@ -57,7 +59,8 @@ class Loops:
             model=plan.model_alias,
             interactive=bool(loop_request.interactive),
             options={"remote": loop_request.principal.remote, "answers": loop_request.answers.value}
-            | ({"mode": loop_request.mode.value} if loop_request.mode else {}),
+            | ({"mode": loop_request.mode.value} if loop_request.mode else {})
+            | with_run_flags({}, loop_request),
         )
         self.host.telemetry.requested(record.id)
         await self.host.create(record, loop_request, plan, task)
@@ -121,7 +124,8 @@ class Loops:
             )
         if text:
             await self.send(record, loop_request, text)
-        return record.last_seq, ()
+        ignored = loop_request.effort or loop_request.max_cost
+        return record.last_seq, [_STILL_RUNNING] if ignored else []
 
     async def open(self, record: LoopRecord, loop_request: LoopRequest) -> HostedLoop:
         """Returns the loop on this instance, and wakes it if it sleeps."""

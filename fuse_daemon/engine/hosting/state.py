@@ -45,6 +45,8 @@ class LoopState(Struct):
     last_seq: int = 0
     total_tokens: int = 0
     total_cost_usd: float | None = None
+    total_input_tokens: int = 0
+    total_cached_tokens: int = 0
     context_tokens: int = 0
     grants: set[str] = field(default_factory=set)
     # The events that wait for a person, by ask id.
@@ -63,13 +65,19 @@ class LoopState(Struct):
         """Adds the running totals to an event, so that the end of a log is enough to know them."""
         if draft.kind not in (ModelCallEnd.kind, ContextSummarized.kind):
             return draft
-        cost = self.total_cost_usd
         match data := draft.data:
             case ModelCallEnd():
                 spent = data.input_tokens + data.output_tokens
-                cost = cost if data.cost_usd is None else (cost or 0) + data.cost_usd
+                # A rate needs both sums from the same calls, so summaries are in neither.
+                cached = self.total_cached_tokens + data.cached_tokens
+                read = self.total_input_tokens + data.input_tokens
+                data = replace(data, total_input_tokens=read, total_cached_tokens=cached)
             case ContextSummarized():
                 spent = data.tokens_spent
+            case _:
+                return draft
+        cost = self.total_cost_usd
+        cost = cost if data.cost_usd is None else (cost or 0) + data.cost_usd
         data = replace(data, total_tokens=self.total_tokens + spent, total_cost_usd=cost)
         return Draft.of(data, draft.node, draft.turn)
 
@@ -91,6 +99,8 @@ class LoopState(Struct):
                 self._turns.pop(node, None)
             case ModelCallEnd():
                 self._take_totals(data)
+                self.total_input_tokens = data.total_input_tokens
+                self.total_cached_tokens = data.total_cached_tokens
                 for made in data.tool_calls:
                     self._calls[node, made.id] = _OpenCall(
                         event, ToolCalled(made.id, made.name, {})

@@ -1,1 +1,1 @@
-"""The routes to a model: a gateway, a provider through litellm, and the local model."""
+"""Model calls: three APIs, over HTTP or through a child process."""

@@ -21,6 +21,14 @@ class ContextOverflow(ModelError):
     pass
 
 
+class UnusableReply(ModelError):
+    """The model answered, but the reply was refused, filtered, empty or aborted."""
+
+
+class OutputLimitSpent(UnusableReply):
+    """The model reached its output limit before it wrote any answer."""
+
+
 class NoModelConfigured(ModelError):
     """Nothing is configured and the default gateway is absent: `fuse init` is the fix."""
 
@@ -44,6 +52,8 @@ class ToolCall(Struct, frozen=True):
 # Messages compare by identity, so that a route can cache each one's encoding.
 class UserMessage(Struct, frozen=True, eq=False, weakref=True):
     content: str
+    # As `data:` URLs.
+    images: tuple[str, ...] = ()
 
 
 class AssistantMessage(Struct, frozen=True, eq=False, weakref=True):
@@ -59,6 +69,7 @@ class ToolMessage(Struct, frozen=True, eq=False, weakref=True):
     content: str
     # As `data:` URLs.
     images: tuple[str, ...] = ()
+    is_error: bool = False
 
 
 Message = UserMessage | AssistantMessage | ToolMessage
@@ -71,16 +82,26 @@ class Request(Struct, frozen=True):
     # Lowers the model's own limit.
     max_tokens: int | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
+    # Whether to wait out a long outage or rate limit.
+    patient: bool = True
 
 
 class Reply(Struct, frozen=True):
     message: AssistantMessage
+    # The whole prompt, cached parts included.
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = None
     # The output limit cut the reply short.
     truncated: bool = False
     attempts: int = 1
+    # The parts of the prompt that were read from the provider's cache, and written to it.
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    # The model's reasoning, as far as the provider shows it.
+    thinking: str = ""
+    # The provider broke off a long turn, and goes on when it gets this reply back.
+    paused: bool = False
 
 
 class ModelInfo(Struct, frozen=True):
@@ -91,10 +112,16 @@ class ModelInfo(Struct, frozen=True):
     system_prefix: str = ""
     # A small model gets a minimal prompt and tool set.
     minimal: bool = False
+    # Whether a call's cost is known without the server reporting it.
+    priced: bool = False
+    # What the user should know before the first call.
+    warnings: tuple[str, ...] = ()
 
 
 class Progress(Protocol):
     async def text(self, delta: str) -> None: ...
+
+    async def thinking(self, delta: str) -> None: ...
 
     async def notice(self, text: str) -> None:
         """Tells the user something while the call runs, such as that a download has begun."""

@@ -1,9 +1,10 @@
 """One model on one route: its attempts, their retries, and the errors that the user sees."""
 
-import random
+from itertools import count
 from uuid import uuid4
 
 import anyio
+from msgspec import Struct
 from msgspec.structs import replace
 
 from fuse_daemon.core.secrets import Secrets
@@ -12,104 +13,179 @@ from fuse_daemon.services.models.base import (
     ModelError,
     ModelInfo,
     ModelTimeout,
+    OutputLimitSpent,
     Progress,
     Reply,
     Request,
+    UnusableReply,
 )
-from fuse_daemon.services.models.chat.encoder import RequestEncoder
-from fuse_daemon.services.models.chat.failures import Failure, Unsupported
-from fuse_daemon.services.models.chat.names import CallIds, ToolNames
+from fuse_daemon.services.models.budget import CostBudget
+from fuse_daemon.services.models.codecs import ModelCodec
 from fuse_daemon.services.models.exchange import Exchange
-from fuse_daemon.services.models.routes.base import Route
+from fuse_daemon.services.models.facts import Usage
+from fuse_daemon.services.models.omissions import Omissions
+from fuse_daemon.services.models.repairs import (
+    SMALLEST_OUTPUT_LIMIT,
+    RepairSearch,
+    images_in,
+    is_over_allowance,
+)
+from fuse_daemon.services.models.retries import RetrySchedule
+from fuse_daemon.services.models.routes.base import ModelRoute
 from fuse_daemon.services.models.trace import Trace
+from fuse_daemon.services.models.wire.decoder import BYTES_PER_TOKEN
+from fuse_daemon.services.models.wire.encoder import EncodedRequest, ModelProfile
+from fuse_daemon.services.models.wire.failures import BadReply, Failure, ThinkingOnly
+from fuse_daemon.services.models.wire.names import WireNames
 from fuse_proto.text import one_line
 
-_FIRST_WAIT_SECONDS = 0.5
 _MAX_DETAIL = 500
+_ERRORS: dict[type[Failure], type[ModelError]] = {
+    BadReply: UnusableReply,
+    ThinkingOnly: OutputLimitSpent,
+}
 
 
 class _Unwatched:
     async def text(self, delta: str) -> None: ...
+
+    async def thinking(self, delta: str) -> None: ...
 
     async def notice(self, text: str) -> None: ...
 
     async def retry(self, reason: str, wait_seconds: float, outcome: str) -> None: ...
 
 
-class ChatModel:
+class CallSettings(Struct, frozen=True):
+    """What a loop brings to each of its models."""
+
+    secrets: Secrets
+    budget: CostBudget
+    retry_seconds: float
+    trace: Trace | None = None
+
+
+class RoutedModel:
     def __init__(
-        self, info: ModelInfo, route: Route, secrets: Secrets, trace: Trace | None = None
+        self,
+        info: ModelInfo,
+        profile: ModelProfile,
+        codec: ModelCodec,
+        route: ModelRoute,
+        settings: CallSettings,
     ) -> None:
         self.info = info
-        self._route, self._secrets, self._trace = route, secrets, trace
-        self._names, self._ids = ToolNames(), CallIds()
-        self._encoder = RequestEncoder(info, self._names, self._ids)
-        self._unsupported: set[Unsupported] = set()
+        self._facts, self._codec, self._route, self._settings = (
+            profile.facts,
+            codec,
+            route,
+            settings,
+        )
+        self._names = WireNames()
+        self._encoder = codec.encoder(profile, self._names)
+        self._omissions = Omissions()
+        self._accepted_images: set[int] = set()
+        self._notices_given: set[str] = set()
 
     async def complete(self, request: Request, progress: Progress | None = None) -> Reply:
         progress = progress or _Unwatched()
-        left_out = set(self._unsupported)
-        attempt = 0
-        while True:
-            attempt += 1
-            body = self._encoder.encode(request, left_out)
+        schedule = RetrySchedule(self._settings.retry_seconds if request.patient else 0)
+        fields = self._encoder.optional_fields
+        search = RepairSearch(request, self._omissions, self._accepted_images, fields)
+        # A discarded reply is paid for too.
+        costs: list[float] = []
+        for attempt in count(1):
+            self._settings.budget.check()
+            sent = self._encode(search.request, search.omissions)
+            for text in sent.tools.notices:
+                if text not in self._notices_given:
+                    self._notices_given.add(text)
+                    await progress.notice(text)
             try:
-                reply = await self._attempt(body, request, progress)
+                reply = await self._attempt(sent, request, progress, costs)
+                break
             except Failure as failure:
-                if failure.is_overflow:
-                    fix = f"Lower `context_window` of the model `{self.info.alias}`."
-                    raise ContextOverflow(f"{self._cause(failure)} {fix}") from None
-                if blamed := failure.blamed_parts(body) - left_out:
-                    left_out |= blamed
+                if search.repair(failure, sent):
                     await progress.retry(self._cause(failure), 0, "error")
                 else:
-                    await self._wait_or_give_up(failure, attempt, progress)
-                continue
-            # Only a success without a part proves that the part was the cause.
-            if Unsupported.IMAGES in left_out - self._unsupported:
-                await progress.notice(f"`{self.info.alias}` refuses images, so it gets text only.")
-            self._unsupported |= left_out
-            return replace(reply, attempts=attempt)
+                    await self._wait_or_give_up(failure, attempt, schedule, progress)
+        known, self._omissions = self._omissions, self._omissions | search.omissions
+        for text in self._omissions.notices(known, self.info.alias):
+            await progress.notice(text)
+        if not self._omissions.all_images:
+            self._accepted_images |= set(map(hash, images_in(request))) - self._omissions.images
+        message = self._encoder.bind(reply.message, sent)
+        cost = round(sum(costs), 10) or None
+        return replace(reply, message=message, cost_usd=cost, attempts=attempt)
 
-    async def _attempt(self, body: bytes, request: Request, progress: Progress) -> Reply:
-        exchange = Exchange(self._route, progress, keep_bytes=self._trace is not None)
-        label = {"id": uuid4().hex[:12], "model": self.info.id} if self._trace else {}
-        if self._trace:
-            await self._trace.request(label, body)
+    def _encode(self, request: Request, omissions: Omissions) -> EncodedRequest:
+        request = omissions.apply(request)
+        sent = self._encoder.encode(request, omissions.fields, omissions.max_tools)
+        if omissions.allowance:
+            room = omissions.allowance - len(sent.body) // BYTES_PER_TOKEN
+            limit = min(sent.max_tokens, max(room * 9 // 10, SMALLEST_OUTPUT_LIMIT))
+            request = replace(request, max_tokens=limit)
+            sent = self._encoder.encode(request, omissions.fields, omissions.max_tools)
+        return sent
+
+    async def _attempt(
+        self, sent: EncodedRequest, request: Request, progress: Progress, costs: list[float]
+    ) -> Reply:
+        trace, decoder = self._settings.trace, self._codec.decoder(self._names)
+        exchange = Exchange(self._route, decoder, progress, keep_bytes=trace is not None)
+        label = {"id": uuid4().hex[:12], "model": self.info.id} if trace else {}
+        if trace:
+            await trace.request(label, sent.body)
+        reply = None
         try:
-            builder = await exchange.run(body, request.headers)
+            await exchange.run(sent.body, request.headers)
+            return (reply := decoder.finish(self.info.id, len(sent.body)))
         finally:
-            if self._trace:
-                await self._trace.response(label, exchange.status, bytes(exchange.received))
-        return builder.finish(self.info.id, self._names, self._ids, len(body))
+            usage = decoder.usage()
+            if reply:
+                usage = replace(usage, input=reply.input_tokens, output=reply.output_tokens)
+            cost = self._facts.cost(usage) if usage != Usage() else None
+            if reply or cost is not None:
+                self._settings.budget.add(cost, self.info.alias)
+                costs += [] if cost is None else [cost]
+            if trace:
+                await trace.response(label, exchange.status, bytes(exchange.received))
 
-    async def _wait_or_give_up(self, failure: Failure, attempt: int, progress: Progress) -> None:
-        if attempt >= failure.attempts:
-            tries = f" Gave up after {attempt} attempts." if attempt > 1 else ""
-            kind = ModelTimeout if failure.timed_out else ModelError
-            raise kind(f"{self._cause(failure)}{tries} {self._fix(failure)}") from None
-        wait = failure.wait_seconds
+    async def _wait_or_give_up(
+        self, failure: Failure, attempt: int, schedule: RetrySchedule, progress: Progress
+    ) -> None:
+        cause = self._cause(failure)
+        if is_over_allowance(failure):
+            fix = "The prompt alone is over the account's rate limit: raise that, or start anew."
+            raise ContextOverflow(f"{cause} {fix}") from None
+        if failure.is_overflow:
+            fix = f"Lower `context_window` of the model `{self.info.alias}`."
+            raise ContextOverflow(f"{cause} {fix}") from None
+        wait = schedule.next_wait(failure)
         if wait is None:
-            # The jitter keeps subagents that failed together from returning together.
-            wait = _FIRST_WAIT_SECONDS * 2 ** (attempt - 1) * random.uniform(0.75, 1.25)
-        outcome = "timeout" if failure.timed_out else "error"
-        await progress.retry(self._cause(failure), round(wait, 2), outcome)
+            if schedule.is_too_long(failure):
+                cause += f" It asks for a wait of {(failure.wait_seconds or 0) / 60:.0f} minutes."
+            tries = f" Gave up after {attempt} attempts." if attempt > 1 else ""
+            kind = ModelTimeout if failure.timed_out else _ERRORS.get(type(failure), ModelError)
+            raise kind(f"{cause}{tries} {self._fix(failure)}") from None
+        await progress.retry(cause, round(wait, 2), "timeout" if failure.timed_out else "error")
         await anyio.sleep(wait)
 
     def _cause(self, failure: Failure) -> str:
+        redact = self._settings.secrets.redact
         # Redacted before it is cut, as half a key would no longer be recognised.
-        detail = " ".join(self._secrets.redact(failure.detail).split())
+        detail = " ".join(redact(failure.detail).split())
         detail = detail if len(detail) <= _MAX_DETAIL else detail[:_MAX_DETAIL] + "…"
         cause = f"{self._route.subject} {failure.what}{': ' if detail else ''}{detail.rstrip('.')}."
-        return one_line(self._secrets.redact(cause))
+        return one_line(redact(cause))
 
     def _fix(self, failure: Failure) -> str:
         if failure.fix:
             return failure.fix
+        if failure.blames_quota or failure.status == 429:
+            return "Check the account's limits and credit, or choose another model."
         if failure.blames_key:
             return self._route.key_fix
-        if failure.status in (402, 429):
-            return "Check the account's limits and credit, or choose another model."
         if failure.blames_model:
             return self._route.model_fix
         if "max_tokens" in failure.detail:

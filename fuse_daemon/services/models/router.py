@@ -6,14 +6,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import anyio
+from msgspec import Struct, field
 
 from fuse_daemon.core.config.load import LoadedConfig, home_of
 from fuse_daemon.core.config.sections.models import Gateway, ModelAlias
 from fuse_daemon.core.secrets import Secrets
-from fuse_daemon.services.models.base import Model, ModelError, ModelInfo, NoModelConfigured
-from fuse_daemon.services.models.local import catalog
-from fuse_daemon.services.models.model import ChatModel
-from fuse_daemon.services.models.routes.base import Route
+from fuse_daemon.services.models.base import Model, ModelError, NoModelConfigured
+from fuse_daemon.services.models.budget import CostBudget
+from fuse_daemon.services.models.codecs import CODECS
+from fuse_daemon.services.models.model import CallSettings, RoutedModel
+from fuse_daemon.services.models.ollama import OLLAMA_PORT, ollama_window
+from fuse_daemon.services.models.profiles import describe, facts_of
+from fuse_daemon.services.models.providers import ModelProvider, provider_of
+from fuse_daemon.services.models.routes.base import ModelRoute
 from fuse_daemon.services.models.routes.child import Children, ChildRoute, Launch
 from fuse_daemon.services.models.routes.environment import LOCAL_MODEL, PROVIDER, passed_on
 from fuse_daemon.services.models.trace import Trace
@@ -22,7 +27,13 @@ if TYPE_CHECKING:
     from fuse_daemon.services.models.routes.connections import Connections
     from fuse_daemon.services.models.routes.gateway import GatewayRoute
 
-_LOCAL_MAX_TOKENS = 1024
+
+class RunOptions(Struct, frozen=True):
+    """What the flags of one run ask of a model."""
+
+    trace: Path | None = None
+    effort: str = ""
+    budget: CostBudget = field(default_factory=CostBudget)
 
 
 class ModelRouter:
@@ -46,33 +57,49 @@ class ModelRouter:
         loaded: LoadedConfig,
         environment: Mapping[str, str],
         secrets: Secrets,
-        trace: Path | None = None,
+        options: RunOptions | None = None,
     ) -> Model:
         """`environment` is the client's, and `secrets` holds its keys and the config's."""
-        config = loaded.config
+        config, options = loaded.config, options or RunOptions()
         name, entry = alias or config.models.default, config.models.resolve(alias)
         key = _named_key(name, entry, environment)
-        route: Route
+        # The variable that an alias names need not look like a secret's.
+        secrets.add(key)
+        provider, served_window = ModelProvider(), None
+        route: ModelRoute
         if entry.provider == "local":
             route = self._local(entry, environment)
         elif entry.provider == "litellm":
-            route = self._provider(entry, key, environment)
+            route = self._litellm(entry, key, environment)
         else:
-            route = gateway = await self._gateway(name, entry, key, config.gateway, environment)
+            provider = provider_of(entry, entry.api_base or config.gateway.url)
+            gateway = await self._gateway(name, entry, provider, key, config.gateway, environment)
             if not loaded.model_configured and not await gateway.list_models():
                 raise NoModelConfigured(
                     f"No model is set up, and no gateway lists its models at {config.gateway.url}. "
                     "Run `fuse init`, or set LLM_GATEWAY_URL and LLM_GATEWAY_KEY."
                 )
-        # The variable that an alias names need not look like a secret's.
-        secrets.add(key)
-        info = _describe(name, entry, config.max_tokens)
-        return ChatModel(info, route, secrets, Trace(trace, secrets) if trace else None)
+            if name == "ollama" or f":{OLLAMA_PORT}" in (entry.api_base or config.gateway.url):
+                served_window = await ollama_window(gateway, entry.id)
+            route = gateway
+        info, profile = describe(
+            name,
+            entry,
+            provider,
+            await anyio.to_thread.run_sync(facts_of, entry, provider),
+            max_tokens=config.max_tokens,
+            effort=options.effort,
+            served_window=served_window,
+        )
+        trace = Trace(options.trace, secrets) if options.trace else None
+        settings = CallSettings(secrets, options.budget, entry.retry_for, trace)
+        return RoutedModel(info, profile, CODECS[entry.api], route, settings)
 
     async def _gateway(
         self,
         name: str,
         entry: ModelAlias,
+        provider: ModelProvider,
         key: str,
         gateway: Gateway,
         environment: Mapping[str, str],
@@ -84,26 +111,28 @@ class ModelRouter:
         from fuse_daemon.services.models.routes.gateway import GatewayRoute
 
         self._connections = self._connections or Connections()
+        url, url_setting = entry.api_base or gateway.url, f"`models.{name}.api_base`"
+        variable = provider.url_variable(environment)
+        if not entry.api_base:
+            url_setting = "`gateway.url` or LLM_GATEWAY_URL"
+        elif variable and provider.is_at(url):
+            url, url_setting = environment[variable].strip(), variable
         # An alias with a server of its own never gets the shared gateway's key.
-        shared = not entry.api_base and not entry.api_key_env
+        key_setting = entry.api_key_env or f"`models.{name}.api_key_env`"
+        if not entry.api_base and not entry.api_key_env:
+            key, key_setting = gateway.key.get_secret_value(), "`gateway.key` or LLM_GATEWAY_KEY"
         return GatewayRoute(
             self._connections,
-            entry.api_base or gateway.url,
-            gateway.key.get_secret_value() if shared else key,
+            url,
+            key,
             environment,
-            url_setting=(
-                f"`models.{name}.api_base`"
-                if entry.api_base
-                else "`gateway.url` or LLM_GATEWAY_URL"
-            ),
-            key_setting=(
-                "`gateway.key` or LLM_GATEWAY_KEY"
-                if shared
-                else entry.api_key_env or f"`models.{name}.api_key_env`"
-            ),
+            url_setting=url_setting,
+            key_setting=key_setting,
+            api=entry.api,
+            provider=provider,
         )
 
-    def _provider(self, entry: ModelAlias, key: str, environment: Mapping[str, str]) -> Route:
+    def _litellm(self, entry: ModelAlias, key: str, environment: Mapping[str, str]) -> ModelRoute:
         module = "fuse_daemon.services.models.routes.litellm_child"
         options = {"api_key": key, "api_base": entry.api_base}
         variable = entry.api_key_env or "the provider's variable, such as ANTHROPIC_API_KEY,"
@@ -117,7 +146,7 @@ class ModelRouter:
             options={name: value for name, value in options.items() if value},
         )
 
-    def _local(self, entry: ModelAlias, environment: Mapping[str, str]) -> Route:
+    def _local(self, entry: ModelAlias, environment: Mapping[str, str]) -> ModelRoute:
         model = home_of(environment) + entry.id[1:] if entry.id.startswith("~/") else entry.id
         return ChildRoute(
             self._children,
@@ -143,14 +172,3 @@ def _named_key(name: str, entry: ModelAlias, environment: Mapping[str, str]) -> 
             "Export it where you run fuse, or choose another model with `fuse init`."
         )
     return key
-
-
-def _describe(name: str, entry: ModelAlias, max_tokens: int) -> ModelInfo:
-    local, window = entry.provider == "local", entry.context_window
-    if local and "context_window" not in entry.model_fields_set:
-        known = catalog.candidates().get(entry.id)
-        window = known.context_window if known else catalog.DEFAULT_CONTEXT_WINDOW
-    # A reply as long as the window would leave no room for the conversation.
-    usual = min(max_tokens, _LOCAL_MAX_TOKENS if local else max_tokens, max(1, window // 4))
-    limit = entry.max_tokens or usual
-    return ModelInfo(name, entry.id or "local", window, limit, entry.system_prefix, minimal=local)

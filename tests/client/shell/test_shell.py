@@ -143,12 +143,12 @@ def test_a_question_takes_ticks_and_words(model, shell):
 
 def test_a_question_takes_a_number_and_an_empty_answer_is_named(model, shell):
     options = [{"label": "pink"}, {"label": "blue"}]
-    model.script(call("ask_user", question="Which?", options=options), say(""))
+    model.script(call("ask_user", question="Which?", options=options), *[say("")] * 3)
     screen = shell()
     screen.enter("ask me")
     screen.wait_for("2. blue")
     screen.type("2")
-    screen.wait_for("The model's answer was empty.")
+    screen.wait_for("Gave up after 3")
     assert ("pink" in said(model), "blue" in said(model)) == (False, True)
 
 

@@ -1,14 +1,26 @@
 """`gateway` and `models`."""
 
+import json
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, PositiveInt, SecretStr, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
-from fuse_daemon.core.config.fields import AnyCase, Section, Url, VariableName
+from fuse_daemon.core.config.fields import AnyCase, Duration, Section, Url, VariableName
 from fuse_daemon.core.errors import BadRequest
 from fuse_proto.text import one_line
 
+# From the least to the most.
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+_WRITTEN_BY_FUSE = ("model", "stream", "system", "instructions", "messages", "input")
 _BUILT_IN: dict[str, dict[str, Any]] = {
     "deepseek-flash": {"id": "cloud/deepseek-v4-flash"},
     "deepseek-pro": {"id": "cloud/deepseek-v4-pro"},
@@ -29,6 +41,21 @@ class Gateway(Section):
     key: SecretStr = SecretStr("llm-gateway-local")
 
 
+class Price(Section):
+    """Dollars for a million tokens. Cached tokens cost as much as other input, unless given."""
+
+    input: NonNegativeFloat | None = None
+    output: NonNegativeFloat | None = None
+    cache_read: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.model_fields_set and None in (self.input, self.output):
+            raise ValueError("give both `input` and `output`, in dollars for a million tokens")
+        return self
+
+
 class ModelAlias(Section):
     # Empty only with the provider `local`, which then chooses a model.
     id: str = ""
@@ -39,11 +66,31 @@ class ModelAlias(Section):
     persona: str = ""
     api_base: Url | None = None
     api_key_env: VariableName | None = None
+    api: Annotated[Literal["chat", "messages", "responses"], AnyCase] = "chat"
+    effort: Annotated[Effort, AnyCase] | None = None
+    extra_body: dict[str, Any] = Field(default_factory=dict)
+    price: Price = Price()
+    retry_for: Duration = 900.0
+
+    @field_validator("extra_body")
+    @classmethod
+    def _can_be_merged(cls, body: dict[str, Any]) -> dict[str, Any]:
+        if taken := next((key for key in _WRITTEN_BY_FUSE if key in body), None):
+            raise ValueError(f"remove `{taken}`, which fuse writes itself")
+        if not isinstance(body.get("tools") or [], list):
+            raise ValueError("write `tools` as a list")
+        try:
+            json.dumps(body, allow_nan=False)
+        except ValueError:
+            raise ValueError("a number is too large; put it in quotes") from None
+        return body
 
     @model_validator(mode="after")
-    def _has_id(self) -> Self:
+    def _is_consistent(self) -> Self:
         if not self.id and self.provider != "local":
             raise ValueError("add `id`, the name that the gateway or provider knows the model by")
+        if self.api != "chat" and self.provider != "gateway":
+            raise ValueError(f"remove `api` or `provider`: {self.provider} chooses its own format")
         return self
 
 

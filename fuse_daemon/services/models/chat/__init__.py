@@ -1,1 +1,1 @@
-"""The chat-completions format, which all three routes speak. No I/O happens here."""
+"""The codec for the chat-completions API, which most servers speak. No I/O happens here."""

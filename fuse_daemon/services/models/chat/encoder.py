@@ -1,117 +1,157 @@
-"""Encodes a request in the chat-completions format.
+"""Encodes a request in the chat-completions format."""
 
-Each request of a conversation begins with the bytes of the one before, up to the end of its last
-message, so that providers' prompt caches hit. A message is encoded once.
-"""
-
-import json
-import re
 from collections.abc import Iterator, Sequence, Set
-from weakref import WeakKeyDictionary
+from typing import ClassVar
 
 from fuse_daemon.core.events import Json
 from fuse_daemon.services.models.base import (
     AssistantMessage,
     Message,
-    ModelInfo,
     Request,
     ToolMessage,
     ToolSpec,
     UserMessage,
 )
-from fuse_daemon.services.models.chat.failures import Unsupported
-from fuse_daemon.services.models.chat.names import CallIds, ToolNames
+from fuse_daemon.services.models.chat.decoder import THINKING_PART
+from fuse_daemon.services.models.wire.encoder import (
+    CACHE_MARKER,
+    CLAUDE,
+    EMPTY,
+    EncodedMessage,
+    RequestEncoder,
+    cache_key,
+    compact_json,
+    to_bytes,
+    with_cache_marker,
+)
 
-# These models cache a prompt only up to a marker. The others do it unasked.
-_NEEDS_CACHE_MARKERS = re.compile(r"claude|anthropic|sonnet|opus|haiku", re.I)
-_CACHE_MARKER = {"cache_control": {"type": "ephemeral"}}
-# Some providers refuse a message without text.
-_EMPTY = "(empty)"
-_json = json.JSONEncoder(separators=(",", ":")).encode
+_STATE_FIELDS = (
+    *("reasoning_content", "reasoning", "thinking_blocks", "reasoning_details"),
+    *("extra_content", "provider_specific_fields"),
+)
+_IMAGES_FOLLOW = "Images from the tool results above:"
+_ACKNOWLEDGEMENT = to_bytes({"role": "assistant", "content": "OK."})
 
 
-def _encode(value: object) -> bytes:
-    return _json(value).encode()
+class ChatEncoder(RequestEncoder):
+    optional_fields: ClassVar = {
+        "stream_options": "stream_options",
+        # The refusal names the field's newer form, which is then sent in its place.
+        "max_tokens": "max_completion_tokens",
+        "effort": r"reasoning[_. ]effort|does not support thinking",
+        "prompt_cache_key": "prompt_cache_key",
+    }
 
+    @property
+    def _marks_cache(self) -> bool:
+        """Claude caches a prompt only up to a marker. Other models do it unasked."""
+        return bool(CLAUDE.search(self._profile.id))
 
-class RequestEncoder:
-    def __init__(self, info: ModelInfo, names: ToolNames, ids: CallIds) -> None:
-        self._info, self._names, self._ids = info, names, ids
-        self._marks_cache = bool(_NEEDS_CACHE_MARKERS.search(info.id))
-        self._encoded: WeakKeyDictionary[Message, bytes] = WeakKeyDictionary()
-        self._tools: tuple[Sequence[ToolSpec], bytes] = (), b""
+    def _is_signed(self, state: Json) -> bool:
+        # Gemini's signatures are not tied to the prompt, and it insists on getting them back.
+        details = state.get("reasoning_details") or ()
+        return bool(state.get("thinking_blocks")) or any(
+            (form := str(detail.get("format"))).startswith("anthropic")
+            or (detail.get("signature") and not form.startswith("google"))
+            for detail in details
+        )
 
-    def encode(self, request: Request, unsupported: Set[Unsupported]) -> bytes:
-        head: Json = {"model": self._info.id, "stream": True}
-        if Unsupported.STREAM_OPTIONS not in unsupported:
-            head["stream_options"] = {"include_usage": True}
-        if request.tools != self._tools[0]:
-            listed = [self._tool(tool) for tool in request.tools]
-            self._tools = request.tools, b',"tools":%s' % _encode(listed) if listed else b""
-        messages = [*self._system(request.system)]
-        messages += self._messages(request.messages, Unsupported.IMAGES not in unsupported)
-        # A request without tools, such as a summary, is not followed by a longer one.
-        if self._marks_cache and request.tools and request.messages:
-            messages[-1] = b"%s,%s" % (messages[-1][:-1], _encode(_CACHE_MARKER)[1:])
-        limit = min(request.max_tokens or self._info.max_tokens, self._info.max_tokens)
-        renamed = Unsupported.MAX_TOKENS in unsupported
-        tail = {"max_completion_tokens" if renamed else "max_tokens": limit}
-        parts = (_encode(head)[:-1], self._tools[1], b',"messages":[', b",".join(messages), b"],")
-        return b"".join((*parts, _encode(tail)[1:]))
+    def _tool(self, spec: ToolSpec) -> Json:
+        fields = {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
+        return {"type": "function", "function": fields}
 
-    def _tool(self, tool: ToolSpec) -> Json:
-        function = {
-            "name": self._names.to_wire(tool.name),
-            "description": tool.description,
-            "parameters": {"type": "object", "properties": {}} | tool.parameters,
+    def _settings(
+        self, request: Request, encoded: Sequence[EncodedMessage], limit: int, left_out: Set[str]
+    ) -> tuple[Json, set[str]]:
+        provider, effort = self._profile.provider, self._profile.effort
+        optional: dict[str, Json] = {
+            "max_tokens": {"max_tokens": limit},
+            "stream_options": {"stream_options": {"include_usage": True}},
         }
-        return {"type": "function", "function": function}
+        if effort:
+            nested = {"reasoning": {"effort": effort}}
+            optional["effort"] = nested if provider.nests_effort else {"reasoning_effort": effort}
+        if provider.takes_cache_key:
+            optional["prompt_cache_key"] = {"prompt_cache_key": cache_key(encoded)}
+        settings = {"max_completion_tokens": limit} if "max_tokens" in left_out else {}
+        for name, fields in optional.items():
+            settings |= {} if name in left_out else fields
+        return settings, optional.keys() - left_out
 
-    def _system(self, text: str) -> Iterator[bytes]:
-        if text:
-            marked = [{"type": "text", "text": text} | _CACHE_MARKER]
-            yield _encode({"role": "system", "content": marked if self._marks_cache else text})
+    def _conversation(self, request: Request, encoded: Sequence[EncodedMessage]) -> bytes:
+        pieces = [*self._in_order(request.messages, encoded)]
+        # A request without tools, such as a summary, is not followed by a longer one.
+        if self._marks_cache and request.tools and pieces:
+            last = pieces[-1]
+            in_parts = last.endswith(b"}]}") and not last.startswith(b'{"role":"assistant"')
+            pieces[-1] = (
+                with_cache_marker(last[:-2]) + b"]}" if in_parts else with_cache_marker(last)
+            )
+        if request.system:
+            marked = [_text(request.system) | CACHE_MARKER]
+            content = marked if self._marks_cache else request.system
+            pieces.insert(0, to_bytes({"role": "system", "content": content}))
+        return b'"messages":[%s]' % b",".join(pieces)
 
-    def _messages(self, messages: Sequence[Message], with_images: bool) -> Iterator[bytes]:
+    def _in_order(
+        self, messages: Sequence[Message], encoded: Sequence[EncodedMessage]
+    ) -> Iterator[bytes]:
         # Only a user message can hold images, and none may come between the results of one reply.
-        images: list[str] = []
-        for message in messages:
-            if isinstance(message, ToolMessage):
-                if with_images:
-                    images += message.images
-            elif images:
-                yield _image_message(images)
+        images: list[bytes] = []
+        for message, made, following in zip(messages, encoded, [*messages[1:], None], strict=False):
+            yield from made.pieces
+            images += made.deferred
+            if not isinstance(message, ToolMessage) or isinstance(following, ToolMessage):
+                continue
+            user_is_next = images or isinstance(following, UserMessage)
+            if user_is_next and self._profile.provider.needs_reply_after_results:
+                yield _ACKNOWLEDGEMENT
+            if images:
+                parts = b",".join([to_bytes(_text(_IMAGES_FOLLOW)), *images])
+                yield b'{"role":"user","content":[%s]}' % parts
                 images = []
-            encoded = self._encoded.get(message)
-            if encoded is None:
-                encoded = self._encoded[message] = _encode(self._message(message))
-            yield encoded
-        if images:
-            yield _image_message(images)
 
-    def _message(self, message: Message) -> Json:
+    def _message(self, message: Message, state: Json) -> EncodedMessage:
         if isinstance(message, AssistantMessage):
-            return self._assistant(message)
-        content = message.content or _EMPTY
+            return EncodedMessage((to_bytes(self._assistant(message, state)),))
+        text = message.content or EMPTY
+        images = [{"type": "image_url", "image_url": {"url": url}} for url in message.images]
+        # A message that can get a cache marker has parts from the start, so its form never changes.
         if isinstance(message, UserMessage):
-            return {"role": "user", "content": content}
-        call_id = self._ids.to_wire(message.call_id)
-        return {"role": "tool", "tool_call_id": call_id, "content": content}
+            content = [_text(text), *images] if images or self._marks_cache else text
+            return EncodedMessage((to_bytes({"role": "user", "content": content}),))
+        in_parts = self._marks_cache and self._profile.provider.marks_result_parts
+        result = {
+            "role": "tool",
+            "tool_call_id": self._names.ids.to_wire(message.call_id),
+            "content": [_text(text)] if in_parts else text,
+        }
+        return EncodedMessage((to_bytes(result),), tuple(map(to_bytes, images)))
 
-    def _assistant(self, message: AssistantMessage) -> Json:
-        own = message.model_id == self._info.id
+    def _assistant(self, message: AssistantMessage, state: Json) -> Json:
+        provider, own = self._profile.provider, message.model_id == self._profile.id
         encoded: Json = {"role": "assistant", "content": message.content}
         if not message.content.strip():
-            encoded["content"] = None if message.tool_calls else _EMPTY
-        for call in message.tool_calls:
-            self._ids.note(call.id, foreign=bool(message.model_id) and not own)
-            function = {"name": self._names.to_wire(call.name), "arguments": _json(call.args)}
-            wire = {"id": self._ids.to_wire(call.id), "type": "function", "function": function}
-            encoded.setdefault("tool_calls", []).append(wire | (call.provider_state if own else {}))
-        return encoded | (message.provider_state if own else {})
+            encoded["content"] = None if message.tool_calls else EMPTY
+        if thinking := state.get(THINKING_PART):
+            said = [_text(encoded["content"])] if encoded["content"] else []
+            encoded["content"] = [{"type": "thinking", "thinking": [_text(thinking)]}, *said]
+        calls = [
+            {"id": id_, "type": "function"}
+            | {"function": {"name": name, "arguments": compact_json(args)}}
+            | (call.provider_state if own else {})
+            for call, (id_, name, args) in zip(
+                message.tool_calls, self._calls(message), strict=True
+            )
+        ]
+        if calls:
+            defaults = {k: v for k, v in provider.call_defaults.items() if k not in calls[0]}
+            encoded["tool_calls"] = [calls[0] | defaults, *calls[1:]]
+        kept = {key: state[key] for key in _STATE_FIELDS if key in state}
+        return (
+            encoded | kept | {k: v for k, v in provider.reply_defaults.items() if not kept.get(k)}
+        )
 
 
-def _image_message(images: Sequence[str]) -> bytes:
-    content: list[Json] = [{"type": "text", "text": "Images from the tool results above:"}]
-    content += [{"type": "image_url", "image_url": {"url": url}} for url in images]
-    return _encode({"role": "user", "content": content})
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}

@@ -14,7 +14,7 @@ class Response(Struct, frozen=True):
     read: Callable[[], Awaitable[bytes]]
 
 
-class Route(Protocol):
+class ModelRoute(Protocol):
     # Begins a sentence about a failure: "The gateway at ...".
     subject: str
     # What to do when the key is refused, and when the model is unknown.

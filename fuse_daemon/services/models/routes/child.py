@@ -16,9 +16,9 @@ import anyio
 from anyio.abc import Process, UNIXSocketStream
 from msgspec import Struct, field
 
-from fuse_daemon.services.models.chat.failures import Failure
 from fuse_daemon.services.models.routes.base import Response
 from fuse_daemon.services.models.routes.child_side import DONE
+from fuse_daemon.services.models.wire.failures import Failure
 from fuse_daemon.services.pacing import PacedStream
 
 _MAX_CHILDREN = 4

@@ -1,18 +1,21 @@
-"""The route to an OpenAI-compatible server."""
+"""The route to a model over HTTP: a gateway, or a provider's own API."""
 
 import json
 from base64 import b64encode
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 import anyio
 import httpcore2
 
+from fuse_daemon.core.events import Json
 from fuse_daemon.services.models.base import ModelError
-from fuse_daemon.services.models.chat.failures import MAX_ATTEMPTS, Failure
+from fuse_daemon.services.models.providers import ModelProvider
 from fuse_daemon.services.models.routes.base import Response
 from fuse_daemon.services.models.routes.connections import Connections
+from fuse_daemon.services.models.wire.failures import Failure
 from fuse_daemon.services.network import Destination
 from fuse_daemon.services.pacing import PacedStream
 from fuse_proto import __version__
@@ -20,6 +23,7 @@ from fuse_proto import __version__
 _CONNECT_SECONDS = 10
 _LISTING_SECONDS = 3
 _MAX_LISTING_BYTES = 8 << 20
+_PATHS = {"chat": "/chat/completions", "messages": "/messages", "responses": "/responses"}
 _UNREACHABLE = (httpcore2.ConnectError, httpcore2.ConnectTimeout, httpcore2.ProxyError)
 _BROKEN = (*_UNREACHABLE, httpcore2.NetworkError, httpcore2.ProtocolError, OSError)
 # What may stand unescaped in a URL's path and query.
@@ -40,7 +44,10 @@ class GatewayRoute:
         *,
         url_setting: str,
         key_setting: str,
+        api: str = "chat",
+        provider: ModelProvider | None = None,
     ) -> None:
+        provider = provider or ModelProvider()
         try:
             given = urlsplit(url)
             host = (given.hostname or "").encode("idna").decode()
@@ -49,56 +56,79 @@ class GatewayRoute:
             if not host or given.scheme not in ("http", "https"):
                 raise ValueError
         except ValueError:
-            raise ModelError(f"The gateway's URL is not valid. Correct {url_setting}.") from None
+            raise ModelError(f"The model's URL is not valid. Correct {url_setting}.") from None
         key = key.strip()
         if not (key.isascii() and key.isprintable()):
             raise ModelError(
-                f"The gateway's key holds a line break or a non-ASCII character. "
+                f"The model's key holds a line break or a non-ASCII character. "
                 f"Copy it into {key_setting} again."
             )
-        path = given.path.rstrip("/").removesuffix("/chat/completions")
+        path = given.path.rstrip("/").removesuffix(_PATHS[api])
+        # Anthropic's SDKs, and so ANTHROPIC_BASE_URL, leave out the version.
+        if api == "messages" and not path.endswith("/v1"):
+            path += "/v1"
         self._destination = Destination.of(f"{given.scheme}://{self._host}", environment)
         self._query = f"?{given.query}" if given.query else ""
-        self._listing, self._completions = f"{path}/models", f"{path}/chat/completions"
+        self._path, self._completions = path, path + _PATHS[api]
         self._connections = connections
-        self._has_answered = False
+        # A server that is known to exist is waited for. Any other may be a mistake in the config.
+        self._exists = provider.is_at(url)
         self._url_setting = url_setting
         self._headers = {"accept-encoding": "identity", "user-agent": f"fuse/{__version__}"}
         if given.username or given.password:
             pair = unquote(f"{given.username}:{given.password or ''}").encode()
             self._headers["authorization"] = f"Basic {b64encode(pair).decode()}"
-        elif key:
+        elif key and (api, provider.api) != ("messages", "messages"):
             self._headers["authorization"] = f"Bearer {key}"
-        self.subject = f"The gateway at {self._destination.origin}{path}"
+        if api == "messages":
+            self._headers["anthropic-version"] = "2023-06-01"
+            self._headers |= {"x-api-key": key} if key else {}
+        self.subject = f"{provider.title} at {self._destination.origin}{path}"
         self.key_fix = f"The key is the likely cause: check {key_setting}."
 
     @asynccontextmanager
     async def send(self, body: bytes, headers: Mapping[str, str]) -> AsyncIterator[Response]:
-        fields = {**headers, "content-type": "application/json"}
-        async with self._exchange("POST", self._completions, body, fields) as response:
+        async with self._exchange("POST", self._completions, body, headers) as response:
             yield response
 
     async def list_models(self) -> list[str]:
         """Empty if the server is absent, slow or not a gateway."""
-        body = bytearray()
         try:
-            with anyio.fail_after(_LISTING_SECONDS):
-                async with self._exchange("GET", self._listing, b"", {}) as response:
-                    while len(body) < _MAX_LISTING_BYTES and (data := await response.read()):
-                        body += data
-            return [str(model["id"]) for model in json.loads(body)["data"]]
-        except (Failure, TimeoutError, ValueError, LookupError, TypeError, RecursionError):
+            return [str(m["id"]) for m in (await self._json(f"{self._path}/models"))["data"]]
+        except (LookupError, TypeError):
             return []
+
+    async def ask_json(
+        self, path: str, body: Json | None = None, seconds: float = _LISTING_SECONDS
+    ) -> Any:
+        """Calls an endpoint beside the server's `/v1`. None if it gives no JSON in time."""
+        return await self._json(self._path.removesuffix("/v1") + path, body, seconds)
+
+    async def _json(
+        self, path: str, body: Json | None = None, seconds: float = _LISTING_SECONDS
+    ) -> Any:
+        method, content = ("POST", json.dumps(body).encode()) if body else ("GET", b"")
+        received = bytearray()
+        try:
+            with anyio.fail_after(seconds):
+                async with self._exchange(method, path, content, {}) as response:
+                    while len(received) < _MAX_LISTING_BYTES and (data := await response.read()):
+                        received += data
+            return json.loads(received)
+        except (Failure, TimeoutError, ValueError, RecursionError):
+            return None
 
     @asynccontextmanager
     async def _exchange(
         self, method: str, path: str, body: bytes, headers: Mapping[str, str]
     ) -> AsyncIterator[Response]:
-        length = {"content-length": str(len(body))} if body else {}
+        sent = {"host": self._host, **headers, **self._headers}
+        if body:
+            sent |= {"content-type": "application/json", "content-length": str(len(body))}
         request = httpcore2.Request(
             method,
             self._destination.origin + quote(path + self._query, _URL_CHARACTERS),
-            headers=list((length | {"host": self._host, **headers, **self._headers}).items()),
+            headers=list(sent.items()),
             content=body,
             extensions={"timeout": {"connect": _CONNECT_SECONDS}},
         )
@@ -106,8 +136,8 @@ class GatewayRoute:
             try:
                 response = await pool.handle_async_request(request)
             except _BROKEN as error:
-                raise self._failure(error) from None
-            self._has_answered = True
+                raise self._no_response(error) from None
+            self._exists = True
             fields = {k.decode().lower(): v.decode("latin-1") for k, v in response.headers}
             pieces = PacedStream(response.aiter_stream())
 
@@ -115,7 +145,7 @@ class GatewayRoute:
                 try:
                     return await anext(pieces, b"")
                 except _BROKEN as error:
-                    raise self._failure(error) from None
+                    raise Failure("broke off the connection", str(error)) from None
 
             try:
                 if 300 <= response.status < 400:
@@ -128,18 +158,21 @@ class GatewayRoute:
                 with anyio.CancelScope(shield=True):
                     await response.aclose()
 
-    def _failure(self, error: BaseException) -> Failure:
+    def _no_response(self, error: BaseException) -> Failure:
         if not isinstance(error, _UNREACHABLE):
-            return Failure("broke off the connection", str(error))
+            return Failure("broke off the connection", str(error), outage=self._exists)
         detail = _first_cause(error)
         through = " through the proxy" if self._destination.proxy else ""
         fix = f"Start it, correct {self._url_setting}, or choose another model with `fuse init`."
+        what, timed_out = f"cannot be reached{through}", isinstance(error, httpcore2.ConnectTimeout)
         if "CERTIFICATE_VERIFY_FAILED" in detail:
             fix = "If it has a private certificate authority, name that in SSL_CERT_FILE."
-        # One that has answered before is probably restarting. One that never has is not there.
-        attempts = MAX_ATTEMPTS if self._has_answered else 1
-        what, timed_out = f"cannot be reached{through}", isinstance(error, httpcore2.ConnectTimeout)
-        return Failure(what, detail, fix=fix, attempts=attempts, timed_out=timed_out)
+        elif isinstance(error, httpcore2.ProxyError) and detail.startswith("4"):
+            fix = "Check the proxy's login and rules."
+        elif self._exists:
+            fix = f"Check the network, the server and {self._url_setting}."
+            return Failure(what, detail, fix=fix, outage=True, timed_out=timed_out)
+        return Failure(what, detail, fix=fix, attempts=1, timed_out=timed_out)
 
 
 def _first_cause(error: BaseException) -> str:

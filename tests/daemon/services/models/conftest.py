@@ -21,7 +21,7 @@ async def open_model(server, tmp_path):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("fuse_daemon.services.models.model._FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr("fuse_daemon.services.models.retries._FIRST_WAIT_SECONDS", 0.001)
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import sys
 import pytest
 import yaml
 
-from tests.support.harness import FUSE
-from tests.support.scripted_model import say
+from tests.support.harness import FUSE, payloads
+from tests.support.scripted_model import call, calls, say, think
 from tests.support.terminal import Terminal
 from tests.support.tiny_model import cache_tiny_model, write_tiny_model
 
@@ -82,8 +82,10 @@ def test_choosing_again_keeps_the_rest_of_the_config_and_saves_no_key(fresh):
     assert saved(fresh)["models"] == {
         "default": "anthropic",
         "anthropic": {
-            "provider": "litellm",
-            "id": "anthropic/claude-x",
+            "id": "claude-x",
+            "api": "messages",
+            "api_base": "https://api.anthropic.com/v1",
+            "context_window": 128000,
             "api_key_env": "ANTHROPIC_API_KEY",
         },
     }
@@ -94,6 +96,45 @@ def test_ollama_gets_its_best_model_that_stays_on_this_machine(fresh, model):
     fresh.run("init", "--ollama", env={"OLLAMA_HOST": f"127.0.0.1:{model.port}"})
     alias = saved(fresh)["models"]["ollama"]
     assert (alias["id"], alias["api_base"]) == ("qwen3:8b", model.url)
+
+
+def test_ollama_is_asked_for_its_window(fresh, model):
+    def init():
+        said = fresh.run("init", "--ollama", env={"OLLAMA_HOST": f"127.0.0.1:{model.port}"}).stdout
+        return saved(fresh)["models"]["ollama"]["context_window"], said
+
+    window, said = init()
+    assert (window, "assumes 4096" in said) == (4096, True)
+    loaded = []
+    model.endpoints["/api/ps"] = lambda: {"models": loaded}
+    model.endpoints["/api/generate"] = lambda: loaded.append(
+        {"name": "scripted:latest", "context_length": 65536}
+    )
+    assert init()[0] == 65536
+    loaded[0]["context_length"] = 4096
+    model.script(say("hi"))
+    assert "window of 4096 tokens, not 65536" in fresh.run("go").stderr
+    assert model.requests[0]["max_tokens"] == 1024
+
+
+@pytest.mark.parametrize(
+    ("name", "ending", "header", "member"),
+    [("anthropic", "", "x-api-key", "messages"), ("openai", "/v1", "authorization", "input")],
+)
+def test_a_key_is_all_that_a_task_needs(fresh, model, name, ending, header, member):
+    fresh.env[f"{name.upper()}_API_KEY"] = "sk-own-0123456789"
+    fresh.run("init", "--provider", name)
+    assert saved(fresh)["models"][name]["context_window"] > 200_000
+    fresh.env[f"{name.upper()}_BASE_URL"] = f"http://127.0.0.1:{model.port}{ending}"
+    model.script(calls(think("Hm."), call("list_directory")), say("It works."))
+    events = fresh.events("go")
+    assert events[-1]["payload"]["content"] == "It works."
+    assert payloads(events, "model.call.end")[-1]["total_cost_usd"] > 0
+    assert model.headers[0][header].endswith("sk-own-0123456789")
+    assert member in model.requests[0]
+    assert not [child for child in fresh.daemon().children() if "litellm" in str(child.cmdline())]
+    fresh.run("init", "--provider", name)
+    assert f"127.0.0.1:{model.port}" in saved(fresh)["models"][name]["api_base"]
 
 
 def test_a_gateway_gets_its_best_chat_model(fresh, model):
@@ -157,7 +198,7 @@ def test_auto_keeps_a_default_gateway_that_lists_its_models(fresh, pytestconfig)
 def test_the_dialog_offers_what_it_finds(fresh):
     fresh.env["GEMINI_API_KEY"] = "key-0123456789"
     with terminal(fresh, "init") as screen:
-        screen.wait_for("1. gemini/", "Your code goes to gemini", "2. A small model", "Choose [1]:")
+        screen.wait_for("1. gemini-", "Your code goes to Gemini", "2. A small model", "Choose [1]:")
         screen.enter("9")
         screen.wait_for("Type a number from 1 to 4")
         screen.enter("")

@@ -10,26 +10,13 @@ from fuse_daemon.services.models.base import (
     ToolCall,
     ToolMessage,
     ToolSpec,
-    UserMessage,
 )
-from fuse_daemon.services.models.chat.names import ToolNames
-from tests.support.model_calls import Watcher, ask
+from fuse_daemon.services.models.wire.names import ToolNames
+from tests.support.model_calls import Watcher, answered, ask, converse
 from tests.support.scripted_model import DONE, Answer, call, delta, fail, raw, say
 
 pytestmark = pytest.mark.anyio
 MARKER = b',"cache_control":{"type":"ephemeral"}'
-
-
-def answered(reply):
-    results = (ToolMessage(call.id, call.name, "ok") for call in reply.message.tool_calls)
-    return [reply.message, *results]
-
-
-async def converse(model, turns):
-    history = [UserMessage("go")]
-    for _ in range(turns):
-        history += answered(await model.complete(ask(*history)))
-    return history
 
 
 async def test_a_request_carries_the_model_the_key_and_the_limit(server, open_model):

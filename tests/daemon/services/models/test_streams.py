@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fuse_daemon.services.models.chat.calls import MAX_CALLS
-from fuse_daemon.services.models.chat.failures import Failure
-from fuse_daemon.services.models.chat.names import CallIds, ToolNames
-from fuse_daemon.services.models.chat.reply import ReplyBuilder
-from fuse_daemon.services.models.chat.stream import MAX_EVENT_BYTES, MAX_REPLY_BYTES, ChunkReader
+from fuse_daemon.services.models.chat.decoder import ChatDecoder
+from fuse_daemon.services.models.wire.arguments import MAX_CALLS
+from fuse_daemon.services.models.wire.failures import Failure
+from fuse_daemon.services.models.wire.names import WireNames
+from fuse_daemon.services.models.wire.stream import MAX_EVENT_BYTES, MAX_REPLY_BYTES, ChunkReader
 from tests.support.scripted_model import DONE, delta
 
 quick = settings(max_examples=150)
@@ -22,10 +22,11 @@ def encode(*chunks):
 
 
 def assemble(pieces):
-    reader, builder = ChunkReader(), ReplyBuilder()
+    reader, decoder = ChunkReader(), ChatDecoder(WireNames())
     for chunk in [*(chunk for piece in pieces for chunk in reader.feed(piece)), *reader.close()]:
-        builder.add(chunk)
-    return builder.finish("m", ToolNames(), CallIds(), 400)
+        decoder.add(chunk)
+    decoder.end_of_stream()
+    return decoder.finish("m", 400)
 
 
 def summary(reply):
@@ -196,9 +197,10 @@ def test_reasoning_is_gathered_into_whole_blocks():
         *(detail("text", text=text, signature=None) for text in "gh"),
         detail("text", signature="s3"),
         *(detail("encrypted", data=data) for data in "yz"),
+        delta(content="answer"),
         DONE,
     )
-    assert reply.message.content == ""
+    assert (reply.message.content, reply.thinking) == ("answer", "ab")
     assert reply.message.provider_state == {
         "reasoning_content": "ab",
         "reasoning": "ab",

@@ -1,10 +1,17 @@
-"""Tool names and call ids in the form that every provider accepts."""
+"""Tool names, argument names and call ids in the form that every provider accepts."""
 
 import hashlib
 import re
 import secrets
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct, field
+
+from fuse_daemon.core.events import Json
 
 _LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_LEGAL_ARGUMENT = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _USABLE_ID = re.compile(r"[!-~]+")
 # The one form that Mistral accepts is nine letters or digits.
 _ID_LENGTH = 9
@@ -33,6 +40,35 @@ class ToolNames:
         return self._from_wire.get(wire, wire)
 
 
+class ArgumentNames:
+    """Maps the names of arguments that Anthropic would refuse, such as `filter[name]`."""
+
+    def __init__(self) -> None:
+        self._to_wire: dict[str, str] = {}
+        self._from_wire: dict[str, str] = {}
+
+    def legal(self, name: str) -> str:
+        if _LEGAL_ARGUMENT.fullmatch(name):
+            return name
+        # With the digest, no other key in a call's arguments is mistaken for this one.
+        plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_")
+        wire = f"{plain[: 63 - _ID_LENGTH]}_{_digest(name)}"
+        self._to_wire[name], self._from_wire[wire] = wire, name
+        return wire
+
+    def to_wire(self, args: Json) -> Json:
+        return dict(_renamed(args, self._to_wire)) if self._to_wire else args
+
+    def from_wire(self, args: Json) -> Json:
+        return dict(_renamed(args, self._from_wire)) if self._from_wire else args
+
+
+def _renamed(value: Any, names: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {names.get(key, key): _renamed(item, names) for key, item in value.items()}
+    return [_renamed(item, names) for item in value] if isinstance(value, list) else value
+
+
 class CallIds:
     def __init__(self) -> None:
         self._taken: set[str] = set()
@@ -53,3 +89,11 @@ class CallIds:
 
     def to_wire(self, call_id: str) -> str:
         return self._foreign.get(call_id, call_id)
+
+
+class WireNames(Struct, frozen=True):
+    """One model's mappings, which its encoder and its decoders share."""
+
+    tools: ToolNames = field(default_factory=ToolNames)
+    arguments: ArgumentNames = field(default_factory=ArgumentNames)
+    ids: CallIds = field(default_factory=CallIds)

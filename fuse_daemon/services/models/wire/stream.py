@@ -10,7 +10,7 @@ import json
 from collections.abc import Iterator
 
 from fuse_daemon.core.events import Json
-from fuse_daemon.services.models.chat.failures import Failure, stream_error
+from fuse_daemon.services.models.wire.failures import Failure, stream_error
 
 MAX_REPLY_BYTES = 64 << 20
 MAX_EVENT_BYTES = 8 << 20
@@ -46,7 +46,7 @@ class ChunkReader:
             yield from self._end_line()
             if self._streams is False and not self._data.startswith(b"{"):
                 fix = "Check that the URL is that of the API, which usually ends in /v1."
-                raise Failure("sent a page, not a chat completion", fix=fix, attempts=1)
+                raise Failure("sent a page, not a model's reply", fix=fix, attempts=1)
             yield from self._end_event()
             self.done = self.done or self._streams is False
 

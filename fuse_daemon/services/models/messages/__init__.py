@@ -1,0 +1,1 @@
+"""The codec for Anthropic's Messages API. No I/O happens here."""

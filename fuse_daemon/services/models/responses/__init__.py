@@ -1,0 +1,1 @@
+"""The codec for OpenAI's Responses API. No I/O happens here."""

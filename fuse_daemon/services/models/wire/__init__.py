@@ -1,0 +1,1 @@
+"""What the codecs of the three APIs share. No I/O happens here."""
