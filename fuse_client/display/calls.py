@@ -4,7 +4,7 @@ import json
 import re
 
 from fuse_client.daemon.wire import Json
-from fuse_client.display.style import Paint
+from fuse_client.display.style import Paint, clip
 from fuse_proto.text import one_line, printable
 from fuse_proto.tools import TOOLS
 
@@ -63,6 +63,13 @@ def decision_text(decision: Json) -> str:
 
 def job_end_text(job: Json) -> str:
     return one_line(f"Job {job['id']} {job['status']}: {job['command']}")
+
+
+def thought_line(thinking: str, width: int, unfold: str) -> str:
+    """A model's thinking, folded to its first words. `unfold` names the way to see it all."""
+    start = one_line(" ".join(thinking[:400].replace("**", "").split()))
+    note = f" ({len(thinking.split()):,} words, {unfold})"
+    return clip(f"∴ Thought: {start}", max(width - len(note), 12)) + note
 
 
 def retry_text(retry: Json) -> str:

@@ -13,9 +13,11 @@ from fuse_client.display.calls import (
     retry_text,
     summary,
     text_lines,
+    thought_line,
 )
 from fuse_client.display.output import OutputLines, result_lines
 from fuse_client.display.style import Paint, clip, clip_start
+from fuse_client.display.usage import usage_items
 from fuse_proto.text import one_line, printable
 
 _EXIT_CODES = {"done": 0, "cancelled": 130}
@@ -50,11 +52,14 @@ class ProgressPrinter:
         self._paint = Paint(sys.stderr.isatty())
         self._labels: dict[str, str] = {}
         self._last_error = ""
+        self._read, self._written, self._cached, self._cost = 0, 0, 0, 0.0
         self._glimpse = ""  # the one line that is drawn over as the model writes
         # By node and call id: each running command's output, and the lines printed of it.
         self._outputs: dict[tuple[str, str], tuple[OutputLines, set[str]]] = {}
 
     def show(self, event: Json) -> None:
+        if event["kind"] in ("model.call.end", "context.summarize"):
+            self._count(event["payload"])
         if self._as_json:
             print(json.dumps({"loop_id": self._loop_id, **event}), flush=True)
         if event["kind"] == "error" and not event.get("depth"):
@@ -63,7 +68,8 @@ class ProgressPrinter:
             return
         elif event["kind"] in ("model.call.start", "model.delta"):
             if self._paint.terminal and not event.get("depth"):
-                self._draw_glimpse(event["payload"].get("text"))
+                payload = event["payload"]
+                self._draw_glimpse(payload.get("text") or payload.get("thinking"))
         elif lines := self._lines(event["kind"], event):
             label = self._labels.get(event.get("node_id", ""))
             prefix = self._paint(f"[{label}] ", "magenta") if label else ""
@@ -85,6 +91,7 @@ class ProgressPrinter:
             data = answer.translate(_ESCAPES).removesuffix("\n") + "\n"
             sys.stdout.buffer.write(data.encode(errors="backslashreplace"))
             sys.stdout.flush()
+        self._report_usage()
         self._last_error = ""
         return _EXIT_CODES.get(status, 1)
 
@@ -99,9 +106,9 @@ class ProgressPrinter:
             case "user.input" if self._inputs and not (event.get("depth") or payload.get("by")):
                 typed = text_lines(payload.get("typed") or payload["content"])
                 return [paint(f"> {line}", "bold") for line in typed]
-            case "model.call.end" if payload.get("tool_calls") and not event.get("depth"):
-                said = (payload.get("content") or "").strip()
-                return text_lines(said) if said else []
+            case "model.call.end" if not event.get("depth"):
+                said = (payload.get("content") or "").strip() if payload.get("tool_calls") else ""
+                return self._thought(payload.get("thinking")) + (text_lines(said) if said else [])
             case "tool.call":
                 name, what = one_line(payload["name"]), summary(payload["name"], payload["args"])
                 what = what if self._verbose else clip(what, self._width() - len(name) - 3)
@@ -131,6 +138,26 @@ class ProgressPrinter:
             case "context.summarize":
                 return [paint("Summarized the earlier turns to make room.", "dim")]
         return []
+
+    def _thought(self, thinking: str | None) -> list[str]:
+        if not thinking:
+            return []
+        lines = ["∴ Thought", *(f"  {line}" for line in text_lines(thinking))]
+        if not self._verbose:
+            lines = [thought_line(thinking, min(self._width() - 1, 120), "--verbose")]
+        return [self._paint(line, "dim") for line in lines]
+
+    def _count(self, payload: Json) -> None:
+        self._read += payload.get("input_tokens", 0)
+        self._written += payload.get("output_tokens", 0) + payload.get("tokens_spent", 0)
+        self._cached += payload.get("cached_tokens", 0)
+        self._cost += payload.get("cost_usd", 0)
+
+    def _report_usage(self) -> None:
+        if not self._as_json and (self._cached or self._cost or (self._verbose and self._read)):
+            items = usage_items(self._read + self._written, self._read, self._cached, self._cost)
+            self._say(self._paint(" · ".join(items), "dim"))
+        self._read, self._written, self._cached, self._cost = 0, 0, 0, 0.0
 
     def _result(self, result: Json, shown: set[str]) -> list[str]:
         if self._verbose and result.get("diff"):

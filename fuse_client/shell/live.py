@@ -5,6 +5,7 @@ import time
 from fuse_client.daemon.wire import Json
 from fuse_client.display.calls import summary
 from fuse_client.display.style import Paint, clip, clip_start, count, short_path
+from fuse_client.display.usage import usage_items
 from fuse_client.shell.state import LoopView, Subagent
 from fuse_client.shell.wrapping import flow
 from fuse_proto.text import one_line
@@ -45,6 +46,11 @@ def _work_rows(state: LoopView, width: int, paint: Paint) -> list[str]:
     rows = _at_most(calls, _MAX_CALL_ROWS, paint) + output + _at_most(tree, _MAX_TREE_ROWS, paint)
     seconds = time.monotonic() - state.working_since
     doing = "Waiting for you" if state.asks else "Working"
+    if not state.asks and (wait := max(state.retry_at.values(), default=0) - time.monotonic()) > 0:
+        doing = f"Trying the model again in {_span(wait + 1)}"
+    elif not state.asks and state.thought:
+        doing = "Thinking"
+        rows.append(paint(clip_start(one_line(" ".join(state.thought.split())), width - 1), "dim"))
     if state.agents:
         done = sum(agent.status != "running" for agent in state.agents.values())
         doing += f", {done} of {count(len(state.agents), 'agent')} done"
@@ -90,10 +96,13 @@ def status_rows(facts: Json, width: int, paint: Paint, *, connected: bool) -> li
         paint(one_line(facts["model"]), "dim"),
         paint("sandbox on", "dim") if facts.get("sandbox") else paint("sandbox off", "red bold"),
         paint(f"{max(0, 1 - used):.0%} context left", "yellow" if used > 0.8 else "dim"),
-        paint(f"{_tokens(facts.get('total_tokens') or 0)} tokens", "dim"),
     ]
-    if cost := facts.get("cost_usd"):
-        items.append(paint(f"${cost:.2f}" if cost >= 0.1 else f"${cost:.4f}", "dim"))
+    tokens, read, cached = (
+        facts.get(name) or 0 for name in ("total_tokens", "input_tokens", "cached_tokens")
+    )
+    items += [
+        paint(item, "dim") for item in usage_items(tokens, read, cached, facts.get("cost_usd"))
+    ]
     items.append(paint(clip_start(short_path(facts["workspace"]), 32), "dim"))
     if not connected:
         items.append(paint("no daemon", "red"))
@@ -113,9 +122,3 @@ def _at_most(rows: list[str], limit: int, paint: Paint) -> list[str]:
 def _span(seconds: float) -> str:
     minutes, rest = divmod(int(seconds), 60)
     return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
-
-
-def _tokens(number: int) -> str:
-    if number >= 1_000_000:
-        return f"{number / 1_000_000:.1f}M"
-    return f"{number / 1000:.1f}k" if number >= 1000 else str(number)

@@ -34,6 +34,8 @@ class LoopView:
     granted_for: dict[str, str] = field(default_factory=dict)  # a grant itself is only a digest
     outbox: list[str] = field(default_factory=list)  # typed here, and not yet sent
     unlogged: list[str] = field(default_factory=list)  # sent from here, and not yet in the log
+    thought: str = ""  # the end of the root's thinking, while it thinks
+    retry_at: dict[str, float] = field(default_factory=dict)  # by node
     _settled: deque[str] = field(default_factory=lambda: deque(maxlen=1024))
 
     @property
@@ -68,6 +70,15 @@ class LoopView:
         match kind:
             case "user.input" if agent := self.agents.get(node):
                 agent.queued = False
+            case "model.delta" if not event["depth"]:
+                thinking = self.thought + payload.get("thinking", "")
+                self.thought = "" if payload["text"] else thinking[-400:]
+            case "model.retry":
+                self.retry_at[node] = time.monotonic() + payload["wait_seconds"]
+                self.thought = self.thought if event["depth"] else ""
+            case "model.call.end":
+                self.retry_at.pop(node, None)
+                self.thought = self.thought if event["depth"] else ""
             case "tool.call":
                 self.running_calls[node, payload["id"]] = payload
                 if node in self.agents:
@@ -110,7 +121,8 @@ class LoopView:
         self.working_since = self.working_since or time.monotonic()
 
     def stop_work(self) -> None:
-        self.working_since = None
+        self.working_since, self.thought = None, ""
+        self.retry_at.clear()
         self.running_calls.clear()
         self.outputs.clear()
         self.earlier_agents |= self.agents
@@ -125,8 +137,11 @@ class LoopView:
             case "model.call.end":
                 self.facts["total_tokens"] = payload.get("total_tokens")
                 self.facts["cost_usd"] = payload.get("total_cost_usd")
+                self.facts["input_tokens"] = payload.get("total_input_tokens")
+                self.facts["cached_tokens"] = payload.get("total_cached_tokens")
                 if not event["depth"]:
                     used = payload["input_tokens"] + payload["output_tokens"]
                     self.facts["context_tokens"] = used
             case "context.summarize" if not event["depth"]:
                 self.facts["context_tokens"] = payload["tokens_after"]
+                self.facts["cost_usd"] = payload.get("total_cost_usd")

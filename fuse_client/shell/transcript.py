@@ -8,6 +8,7 @@ from fuse_client.display.calls import (
     retry_text,
     summary,
     text_lines,
+    thought_line,
 )
 from fuse_client.display.output import result_lines
 from fuse_client.display.style import clip, count
@@ -30,6 +31,8 @@ class Transcript:
         self._screen = screen
         self._paint = screen.paint
         self._last_text: str | None = None
+        self._thinking: list[str] = []
+        self._thinking_shown = False
         self._last_error = ""
         self.folded: list[str] = []
         self._warned: set[str] = set()
@@ -92,12 +95,19 @@ class Transcript:
             case "model.call.start":
                 self.end_answer()
                 self.answer = StreamedAnswer(self._screen)
+                self._thinking, self._thinking_shown = [], False
             case "model.delta" if self.answer:
-                self.answer.feed(payload["text"])
+                self._thinking.append(payload.get("thinking", ""))
+                if payload["text"]:
+                    self._show_thinking()
+                    self.answer.feed(payload["text"])
             case "model.retry":
+                self._thinking, self._thinking_shown = [], False
                 self.answer = StreamedAnswer(self._screen)
                 say(retry_text(payload), "yellow", mark="!")
             case "model.call.end":
+                self._thinking = [payload.get("thinking", "")]
+                self._show_thinking()
                 self.answer = self.answer or StreamedAnswer(self._screen)
                 self._last_text = payload.get("content") or ""
                 self.end_answer(self._last_text)
@@ -108,6 +118,19 @@ class Transcript:
                 self._error(payload["err"])
             case "loop.parked" | "loop.finished":
                 self._end(payload.get("status", "done"), payload.get("content") or "")
+
+    def _show_thinking(self) -> None:
+        """Once for a reply, above its text."""
+        if self._thinking_shown or not (text := "".join(self._thinking).strip()):
+            return
+        self._thinking_shown, width = True, self._screen.width
+        rows = self._output([row for line in text_lines(text) for row in wrap(line, width - 5)])
+        if self.verbose:
+            self._screen.add([self._paint("∴ Thought", "dim"), *rows], spaced=True)
+        else:
+            self.folded = rows
+            line = thought_line(text, width - 1, "Ctrl+O")
+            self._screen.add([self._paint(line, "dim")], spaced=True)
 
     def _input(self, text: str) -> None:
         rows = [row for line in text_lines(text) for row in wrap(line, self._screen.width - 3)]
