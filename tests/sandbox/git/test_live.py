@@ -53,6 +53,15 @@ async def test_a_switch_on_either_side_crosses_in_the_middle_of_a_call(project):
     assert user(project, "git show --name-only --format=%s main").split() == ["task", "b"]
 
 
+async def test_a_stash_of_the_users_in_the_middle_of_a_call_does_not_revert_its_commit(project):
+    script = "echo 2 >a; git commit -qam task; touch ready; until [ -e go ]; do sleep 0.02; done"
+    async with project.open() as loop, anyio.create_task_group() as tasks:
+        tasks.start_soon(loop.ok, script)
+        await until((project.path / "ready").exists)
+        user(project, "git stash -q; touch go")
+    assert user(project, "git diff HEAD; cat a") == "2"
+
+
 async def test_a_commit_crosses_as_soon_as_the_users_lock_is_gone(project):
     async with project.open() as loop:
         await loop.ok("true")

@@ -60,12 +60,10 @@ def main(before: list[str], verb: str, after: list[str]) -> int:
             return 128
     elif outermost:
         ask("sync")
-    if verb in _RECORDING:
-        os.execv(GIT, argv)
     # Git handles Ctrl+C, and what it leaves must still be synced.
     _signal.signal(_signal.SIGINT, lambda *_: None)
     code = None
-    if os.path.exists(f"{HERE}/partly-read-only.json"):
+    if verb not in _RECORDING and os.path.exists(f"{HERE}/partly-read-only.json"):
         sys.path.append(HERE)
         code = __import__("whole").run(before, verb, after)
     if code is None:
