@@ -1,4 +1,4 @@
-"""`fuse sessions` and `fuse sessions rm`."""
+"""`fuse sessions`, with `rm` and `move`."""
 
 import json
 import sys
@@ -18,8 +18,13 @@ def run(options: Options) -> int:
             _print_loops(dial_or_start().call("loop.list")["loops"], options)
         case ["rm", *wanted] if wanted and all(wanted):  # an empty id would match the latest
             _remove(wanted)
+        case ["move", start] if start:
+            daemon = dial_or_start()
+            loop_id = daemon.call("loop.find", loop_id=start)["loop_id"]
+            folder = daemon.call("loop.move", loop_id=loop_id)["workspace"]
+            print(f"Moved {loop_id} to {one_line(folder)}. Go on with `fuse --continue`.")
         case _:
-            raise UsageError("usage: fuse sessions [--json] | fuse sessions rm ID")
+            raise UsageError("usage: fuse sessions [--json] | fuse sessions rm|move ID")
     return 0
 
 

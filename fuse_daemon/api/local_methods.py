@@ -17,6 +17,7 @@ from fuse_daemon.core.principal import LOCAL_USER
 from fuse_daemon.core.redaction import redact_record
 from fuse_daemon.engine.hosting.hosted import HostedLoop
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
+from fuse_daemon.engine.hosting.moves import latest_in
 from fuse_daemon.services.audit.base import AuditQuery
 from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto import __version__
@@ -46,6 +47,7 @@ class LocalMethods(LoopMethods):
             "loop.find": self._find,
             "loop.list": self._list,
             "loop.remove": self._remove,
+            "loop.move": self._move,
             "loop.answer": self._answer,
             "loop.describe": self._describe,
             "loop.audit": self._audit,
@@ -82,14 +84,14 @@ class LocalMethods(LoopMethods):
         )
 
     async def _find(self, params: LocalParams) -> Json:
+        if params.cwd and not params.loop_id:
+            return summary(await latest_in(self._host.store, params.cwd))
         records = await self._records(params, 100)
         if not params.loop_id:
             # `fuse mcp-server` leaves loops with no model, which hold no conversation.
             records = [record for record in records if record.model]
         if not records:
-            missing = (
-                f"loop {params.loop_id[:64]!r}" if params.loop_id else "loop in this directory"
-            )
+            missing = f"loop {params.loop_id[:64]!r}" if params.loop_id else "loop yet"
             raise NotFound(f"There is no {missing}. `fuse sessions` lists them all.")
         if params.loop_id and len(records) > 1:
             raise BadRequest(f"Several ids start with {params.loop_id!r}. Give more of it.")
@@ -105,6 +107,10 @@ class LocalMethods(LoopMethods):
         await self.loops.remove(record)
         await self._service.forget(record.id)
         return {}
+
+    async def _move(self, params: LocalParams) -> Json:
+        directory = self.loop_request(params).directory
+        return summary(await self.loops.move(await self.record(params), directory))
 
     async def _answer(self, params: LocalParams) -> Json:
         record = await self.record(params)

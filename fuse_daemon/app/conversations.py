@@ -7,6 +7,7 @@ from pathlib import Path
 from fuse_daemon.core.config.load import load_config
 from fuse_daemon.core.errors import BadRequest, NotFound
 from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.engine.hosting.moves import current_folder, latest_in
 from fuse_daemon.features.checkpoints.conversation import ConversationLog
 from fuse_daemon.features.checkpoints.manager import CheckpointManager
 from fuse_daemon.services.storage import open_store
@@ -25,17 +26,18 @@ async def read_conversation(
 ) -> tuple[CheckpointManager, ConversationLog]:
     """By the start of its id, or else the latest of the current directory."""
     async with open_store(fuse_home, os.environ.get("FUSE_PG_DSN")) as (store, _):
-        owner, here = (LOCAL_USER.tenant, LOCAL_USER.subject), "" if loop_id else os.getcwd()
-        records = await store.list_loops(*owner, workspace=here, prefix=loop_id.lower(), limit=100)
+        if loop_id:
+            owner = LOCAL_USER.tenant, LOCAL_USER.subject
+            records = await store.list_loops(*owner, prefix=loop_id.lower(), limit=2)
+        else:
+            records = [await latest_in(store, os.getcwd())]
         if not records:
-            missing = (
-                f"conversation {loop_id[:64]!r}" if loop_id else "conversation in this directory"
-            )
+            missing = f"conversation {loop_id[:64]!r}"
             raise NotFound(f"There is no {missing}. `fuse sessions` lists them all.")
-        if loop_id and len(records) > 1:
+        if len(records) > 1:
             raise BadRequest(f"Several ids start with {loop_id!r}. Give more of it.")
         log = await ConversationLog.read(store, records[0])
-    return checkpoints_of(fuse_home, Path(log.record.workspace)), log
+    return checkpoints_of(fuse_home, current_folder(log.record, Path.cwd())), log
 
 
 async def _warn(notice: str) -> None:

@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import suppress
-from pathlib import Path
 from weakref import WeakValueDictionary
 
 import anyio
@@ -21,6 +20,7 @@ from fuse_daemon.engine.hosting.feed import Feeds
 from fuse_daemon.engine.hosting.hosted import INPUT, HostedLoop, Timing
 from fuse_daemon.engine.hosting.interfaces import LoopBuilder, LoopPreparer, LoopRequest
 from fuse_daemon.engine.hosting.journal import Journal
+from fuse_daemon.engine.hosting.moves import current_folder, placed_in
 from fuse_daemon.engine.hosting.run_flags import continue_run, with_run_flags
 from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
 from fuse_daemon.services.store.base import Lease, LeaseLost, LoopRecord, Store
@@ -76,7 +76,7 @@ class LoopHost:
         mode = loop_request.mode or (record.options.get("mode") if record.live else None)
         chosen = replace(
             continue_run(loop_request, record),
-            directory=Path(record.workspace),
+            directory=current_folder(record, loop_request.directory),
             interactive=record.interactive
             if loop_request.interactive is None
             else loop_request.interactive,
@@ -96,6 +96,7 @@ class LoopHost:
         record = replace(
             record, model=plan.model_alias, options=options, interactive=bool(chosen.interactive)
         )
+        record = placed_in(record, plan.workspace)
         return await self._start(record, chosen, plan, lease, text, record.status == "running")
 
     async def renew_leases(self) -> None:
@@ -182,8 +183,10 @@ class LoopHost:
                 task_status.started()
 
         try:
-            if record.last_seq:
-                await self.store.update_loop(lease, model=record.model, options=record.options)
+            if lease.fence > 1:
+                await self.store.update_loop(
+                    lease, model=record.model, options=record.options, workspace=record.workspace
+                )
             if text:
                 await self.store.post(
                     record.id, INPUT, {"input": hosted.builder.secrets.redact(text)}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
 
@@ -23,11 +24,12 @@ from fuse_daemon.engine.hosting.host import LoopHost
 from fuse_daemon.engine.hosting.hosted import INPUT, HostedLoop, title_of
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.engine.hosting.journal import Journal, read_log
+from fuse_daemon.engine.hosting.moves import move_notices, placed_in
 from fuse_daemon.engine.hosting.observer import follow
 from fuse_daemon.engine.hosting.run_flags import with_run_flags
 from fuse_daemon.engine.hosting.state import LoopState
 from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
-from fuse_daemon.services.store.base import LoopRecord, Status
+from fuse_daemon.services.store.base import Lease, LoopRecord, Status
 
 MAX_INPUT_CHARACTERS = 4 << 20
 MAX_QUEUED_INPUTS = 100
@@ -63,7 +65,7 @@ class Loops:
             | with_run_flags({}, loop_request),
         )
         self.host.telemetry.requested(record.id)
-        await self.host.create(record, loop_request, plan, task)
+        await self.host.create(placed_in(record, plan.workspace), loop_request, plan, task)
         return record.id, plan.warnings()
 
     async def find(self, principal: Principal, loop_id: str) -> LoopRecord:
@@ -116,8 +118,9 @@ class Loops:
             record = await self.host.refresh(record)
             if hosted is None:
                 self.host.telemetry.requested(record.id)
-                woken = await self.host.wake(record, loop_request, text)
-                return record.last_seq, _here(woken).builder.warnings()
+                woken = _here(await self.host.wake(record, loop_request, text))
+                moved = move_notices(record, woken.record)
+                return record.last_seq, [*moved, *woken.builder.warnings()]
         if loop_request.mode or loop_request.model:
             await hosted.control(
                 "set", {"mode": loop_request.mode or "", "model": loop_request.model}
@@ -151,16 +154,22 @@ class Loops:
 
     async def remove(self, record: LoopRecord) -> None:
         async with self.host.lock(record.id):
-            if hosted := await self.host.held(record.id):
-                if hosted.working:
-                    raise BadRequest("That loop is still working. Attach to it and end it first.")
-                hosted.leave()
-                await hosted.closed.wait()
-            lease = await self._store.acquire(record.id, self.host.timing.lease_ttl)
-            if lease is None:
-                raise _held_elsewhere()
-            await self._store.delete_loop(lease)
+            await self._store.delete_loop(await self._take_idle(record))
         self.host.feeds.wake(record.id)
+
+    async def move(self, record: LoopRecord, folder: Path) -> LoopRecord:
+        """The user's word that the loop's project is in this folder."""
+        async with self.host.lock(record.id):
+            lease = await self._take_idle(record)
+            with anyio.CancelScope(shield=True):
+                try:
+                    moved = placed_in(await self.host.refresh(record), folder.resolve())
+                    await self._store.update_loop(
+                        lease, model=moved.model, options=moved.options, workspace=moved.workspace
+                    )
+                finally:
+                    await self._store.release(lease)
+        return moved
 
     async def state(self, record: LoopRecord) -> LoopState:
         if hosted := self.host.loops.get(record.id):
@@ -184,6 +193,18 @@ class Loops:
         if from_seq > record.last_seq:
             raise OutOfRange(f"from_seq is {from_seq}, and the log ends at {record.last_seq}.")
         return follow(self.host, record, from_seq, loop_request, linger)
+
+    async def _take_idle(self, record: LoopRecord) -> Lease:
+        """Call it with the loop's lock."""
+        if hosted := await self.host.held(record.id):
+            if hosted.working:
+                raise BadRequest("That loop is still working. Attach to it and end it first.")
+            hosted.leave()
+            await hosted.closed.wait()
+        lease = await self._store.acquire(record.id, self.host.timing.lease_ttl)
+        if lease is None:
+            raise _held_elsewhere()
+        return lease
 
     async def _tell_holder(self, record: LoopRecord, kind: str, body: Json) -> bool:
         async with self.host.lock(record.id):

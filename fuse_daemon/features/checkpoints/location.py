@@ -11,9 +11,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from fuse_daemon.core.folder_identity import folder_identity
+
 # A new format gets a new folder.
 _FOLDER = "checkpoints/v2"
 _OLDER_FOLDER = "checkpoints/v1"
+_FOLDER_MARK = "folder-"
 MAX_TOTAL_BYTES = 10 << 30
 KEEP_DAYS = 30
 _MEASURE_EVERY_SECONDS = 3600
@@ -32,7 +35,23 @@ def store_of(fuse_home: Path, workspace: Path) -> Path:
         with suppress(OSError):
             store.parent.mkdir(exist_ok=True)
             older.rename(store)
+    if not store.exists() and (identity := folder_identity(workspace)):
+        _follow_rename(store, identity)
     return store
+
+
+def mark_folder(store: Path, workspace: Path) -> None:
+    """Records whose store it is, so that it is found again when the workspace is renamed."""
+    if identity := folder_identity(workspace):
+        (store / f"{_FOLDER_MARK}{identity}").touch()
+
+
+def _follow_rename(store: Path, identity: str) -> None:
+    for mark in store.parent.glob(f"*/{_FOLDER_MARK}{identity}"):
+        # A store that a later folder at the old path has used holds that folder's files too.
+        if len(list(mark.parent.glob(f"{_FOLDER_MARK}*"))) == 1 and not _in_use(mark.parent):
+            with suppress(OSError):
+                mark.parent.rename(store)
 
 
 def disk_use(fuse_home: Path) -> DiskUse:

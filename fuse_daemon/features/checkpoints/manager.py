@@ -15,7 +15,7 @@ from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import Json
 from fuse_daemon.features.checkpoints.helper import HelperConnection, Notify, open_helper
-from fuse_daemon.features.checkpoints.location import store_of
+from fuse_daemon.features.checkpoints.location import mark_folder, store_of
 from fuse_sandbox.git import GitError
 from fuse_sandbox.process import system_program
 from fuse_sandbox.spec import Mount, SandboxError
@@ -53,6 +53,7 @@ class CheckpointManager(Struct, frozen=True):
         store, repository = self.store, self._repository()
         try:
             store.mkdir(0o700, parents=True, exist_ok=True)
+            mark_folder(store, self.workspace)
             git = system_program("git")
         except (SandboxError, OSError) as error:
             raise FuseError(str(error)) from error

@@ -73,7 +73,13 @@ class Store(Protocol):
         """The tenant's loops with a live lease, on all instances."""
 
     async def update_loop(
-        self, lease: Lease, *, model: str, options: Json, title: str | None = None
+        self,
+        lease: Lease,
+        *,
+        model: str,
+        options: Json,
+        title: str | None = None,
+        workspace: str | None = None,
     ) -> None: ...
 
     async def delete_loop(self, lease: Lease) -> None:

@@ -85,13 +85,19 @@ class SqlStore:
         return sum(count for holder, count in held if self._database.is_alive(holder))
 
     async def update_loop(
-        self, lease: Lease, *, model: str, options: Json, title: str | None = None
+        self,
+        lease: Lease,
+        *,
+        model: str,
+        options: Json,
+        title: str | None = None,
+        workspace: str | None = None,
     ) -> None:
-        changes = "model = ?, options = ?, title = coalesce(?, title)"
+        changes = "model = ?, options = ?, title = coalesce(?, title), "
+        changes += "workspace = coalesce(?, workspace)"
+        values = (model, encode(options), title, workspace)
         await self._database.write(
-            lambda session: update_fenced(
-                session, self.instance, lease, changes, model, encode(options), title
-            )
+            lambda session: update_fenced(session, self.instance, lease, changes, *values)
         )
 
     async def delete_loop(self, lease: Lease) -> None:

@@ -1,0 +1,78 @@
+"""Follows a conversation's folder when it is renamed, and never mistakes another for it."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from fuse_daemon.core.errors import BadRequest, NotFound
+from fuse_daemon.core.folder_identity import folder_identity
+from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.services.store.base import LoopRecord, Store
+
+# The key in a record's `options`. A remote principal's loop has none, as the server picks its
+# folder; nor has a loop of release 0.1.0 until it next opens.
+_IDENTITY = "folder.v1"
+_MAX_SEARCHED = 10_000
+
+
+def placed_in(record: LoopRecord, folder: Path) -> LoopRecord:
+    if record.options["remote"]:
+        return record
+    options = record.options | {_IDENTITY: folder_identity(folder)}
+    return replace(record, workspace=str(folder), options=options)
+
+
+def current_folder(record: LoopRecord, caller: Path) -> Path:
+    """Where the loop can go on: its stored path, or where the `caller` has found it since."""
+    if record.options["remote"] or _is_in_place(record):
+        return Path(record.workspace)
+    caller = Path(os.path.realpath(caller))
+    for folder in (caller, *caller.parents):
+        if (identity := record.options.get(_IDENTITY)) and folder_identity(folder) == identity:
+            return folder
+    what = "is another folder now" if os.path.isdir(record.workspace) else "no longer exists"
+    raise BadRequest(
+        f"This conversation ran in {record.workspace}, which {what}. {_how_to_go_on(record)}"
+    )
+
+
+def move_notices(before: LoopRecord, after: LoopRecord) -> list[str]:
+    if before.workspace == after.workspace:
+        return []
+    return [
+        f"This conversation's folder has moved from {before.workspace} to {after.workspace}. "
+        "Settings under `projects` in config.yml go by path, so rename that entry if you have one."
+    ]
+
+
+async def latest_in(store: Store, directory: str) -> LoopRecord:
+    """The conversation that `--continue` means."""
+
+    async def conversations(limit: int, workspace: str = "") -> list[LoopRecord]:
+        owner = LOCAL_USER.tenant, LOCAL_USER.subject
+        records = await store.list_loops(*owner, workspace=workspace, limit=limit)
+        # `fuse mcp-server` leaves loops with no model, which hold no conversation.
+        return [record for record in records if record.model]
+
+    by_path = await conversations(100, os.path.realpath(directory))
+    if by_path and _is_in_place(by_path[0]):
+        return by_path[0]
+    records, identity = await conversations(_MAX_SEARCHED), folder_identity(directory)
+    moved = [record for record in records if identity and record.options.get(_IDENTITY) == identity]
+    if found := moved or by_path:
+        return found[0]
+    advice = "`fuse sessions` lists them all."
+    lost = (r for r in records[:100] if not r.options["remote"] and not os.path.isdir(r.workspace))
+    if latest := next(lost, None):
+        advice += f" One ran in {latest.workspace}, which no longer exists. {_how_to_go_on(latest)}"
+    raise NotFound(f"There is no loop in this directory. {advice}")
+
+
+def _is_in_place(record: LoopRecord) -> bool:
+    then, now = record.options.get(_IDENTITY), folder_identity(record.workspace)
+    return then == now if then and now else os.path.isdir(record.workspace)
+
+
+def _how_to_go_on(record: LoopRecord) -> str:
+    return f"To go on with it, run `fuse sessions move {record.id}` in that project's folder."
