@@ -68,7 +68,8 @@ class LoopFactory(Struct, frozen=True):
     async def prepare(self, loop_request: LoopRequest) -> "PreparedLoop":
         environment = loop_environment(loop_request, self.fuse_home)
         plan = PreparedLoop(self, loop_request, environment, CostBudget(loop_request.max_cost))
-        await plan.open_model(loop_request.model)
+        with environment.loaded.naming_unread_files():
+            await plan.open_model(loop_request.model)
         return plan
 
     def secrets(self, loop_request: LoopRequest) -> Secrets:

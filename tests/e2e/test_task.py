@@ -71,6 +71,11 @@ def test_json_prints_the_log_in_order(fuse, model):
     assert events[-1]["payload"] == {"status": "done", "content": "Done."}
 
 
+def test_an_error_names_the_misnamed_config_that_holds_the_missing_setting(fuse):
+    (fuse.fuse_home / "config.yaml").write_text("models: {mine: {id: mine}}")
+    assert "config.yaml is not read" in fuse.run("--model", "mine", "hi", code=None).stderr
+
+
 def test_no_secret_reaches_the_model_or_a_file(fuse, model):
     token = "ghp_dummy0123456789abcdef"
     (fuse.workspace / "notes.txt").write_text(f"{GATEWAY_KEY} and {token}")
