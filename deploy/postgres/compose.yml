@@ -22,7 +22,7 @@ x-instance: &instance
     # For the sandbox: to create namespaces, to mount inside them, and to mount its own /proc.
     - seccomp=unconfined
     - apparmor=unconfined
-    - systempaths=unconfined
+    - systempaths=unconfined # Needs Compose 2.15 or later.
   # Longer than loop_server.drain_timeout.
   stop_grace_period: 20s
   restart: unless-stopped

@@ -10,6 +10,11 @@ _SWITCHES = {
     "kernel/unprivileged_userns_clone": "kernel.unprivileged_userns_clone=1",
     "user/max_user_namespaces": "user.max_user_namespaces=15000",
 }
+_APPARMOR = "kernel/apparmor_restrict_unprivileged_userns"
+_CONTAINER_FILES = (
+    *(".dockerenv", "run/.containerenv", "run/host/container-manager"),
+    *("run/secrets/kubernetes.io", "var/run/secrets/kubernetes.io"),
+)
 _REFUSALS = ("namespace", "uid map", "RTM_NEW", "Operation not permitted", "make / slave")
 
 
@@ -26,13 +31,11 @@ def diagnose(complaint: str, root: Path = Path("/")) -> SandboxUnavailable:
     if not any(sign in complaint for sign in _REFUSALS):
         settings = "`sandbox.read_roots` and `permissions.auto.write_roots`"
         return unavailable(complaint, f"Check the paths in {settings}.")
-    if any((root / marker).exists() for marker in (".dockerenv", "run/.containerenv")):
+    if _in_container(root):
         return unavailable(
-            f"this container forbids user namespaces ({complaint})",
-            "Start it with --security-opt seccomp=unconfined --security-opt apparmor=unconfined "
-            "--security-opt systempaths=unconfined.",
+            f"this container forbids user namespaces ({complaint})", _docker_fix(root)
         )
-    if _setting(root, "kernel/apparmor_restrict_unprivileged_userns") == "1":
+    if _setting(root, _APPARMOR) == "1":
         return unavailable(
             f"AppArmor forbids user namespaces ({complaint})",
             f"Allow them for bubblewrap: sudo install -m 644 {shlex.quote(str(APPARMOR_PROFILE))} "
@@ -49,8 +52,34 @@ def diagnose(complaint: str, root: Path = Path("/")) -> SandboxUnavailable:
     )
 
 
+def _in_container(root: Path) -> bool:
+    if any((root / marker).exists() for marker in _CONTAINER_FILES):
+        return True
+    # containerd and BuildKit leave no file, but every runtime mounts the container's /etc/hosts.
+    mount_points = (row.split(" ")[4:5] for row in _read(root / "proc/self/mountinfo").split("\n"))
+    return ["/etc/hosts"] in mount_points or _read(root / "run/systemd/container") not in (
+        "",
+        "wsl",
+    )
+
+
+def _docker_fix(root: Path) -> str:
+    """A container cannot load an AppArmor profile, so that is never its fix."""
+    fix = (
+        "Start it with --security-opt seccomp=unconfined --security-opt apparmor=unconfined "
+        "--security-opt systempaths=unconfined (in a Compose file, from Compose 2.15 on)."
+    )
+    if _setting(root, _APPARMOR) == "1":
+        fix += " The host restricts user namespaces too, which only its administrator can change."
+    return fix
+
+
 def _setting(root: Path, name: str) -> str:
+    return _read(root / "proc/sys" / name)
+
+
+def _read(file: Path) -> str:
     try:
-        return (root / "proc/sys" / name).read_text().strip()
+        return file.read_text(errors="replace").strip()
     except OSError:
         return ""

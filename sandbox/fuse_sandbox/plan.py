@@ -88,8 +88,15 @@ def layers(spec: Spec) -> Layers:
         private.append(spec.home)
     wanted = (*map(Mount.empty, private), *spec.mounts, *interpreter_mounts())
     kept = Layers()
+    # Nothing can be put below a link. One that the host lacks gives way to a plain directory.
+    parents = {up for mount in wanted for up in mount.target.parents}
+    in_the_way = {
+        link.target
+        for link in wanted
+        if link.kind == "link" and link.target in parents and link.target.resolve() != link.source
+    }
     for mount in sorted({m.target: m for m in wanted}.values(), key=lambda m: len(m.target.parts)):
-        if mount.kind != "link" or not kept.is_shared(mount.target):
+        if mount.kind != "link" or not (kept.is_shared(mount.target) or mount.target in in_the_way):
             kept.add(mount)
     return kept
 

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import struct
 
 import pytest
@@ -160,6 +161,25 @@ async def test_a_write_that_does_not_reach_the_host_says_so(project, loop):
     result = await loop.call("write_file", path="/tmp/link/file", content="")
     assert result.is_error
     assert f"leads to {project.path}/file" in result.text
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+async def test_a_workspace_that_is_deleted_or_replaced(project, enabled):
+    project.git("init", "-q")
+    async with project.open(sandbox={"enabled": enabled}) as loop:
+        await loop.ok("true")
+        project.path.rename(project.root / "moved")
+        project.path.mkdir()
+        await loop.call("write_file", path="file", content="")
+        assert os.listdir(project.path) == ["file"]
+        shutil.rmtree(project.path)
+        for text in (
+            await loop.fails("ls"),
+            (await loop.call("write_file", path="a", content="")).text,
+        ):
+            assert f"The workspace {project.path} no longer exists" in text
+            assert "sandbox.enabled" not in text
+    assert not project.path.exists()
 
 
 async def test_replace_all_changes_each_place_with_its_lines_ending(project, loop):

@@ -122,3 +122,21 @@ def test_memory_is_bounded_in_a_delegated_cgroup(tmp_path):
     assert int((group / "memory.max").read_text()) > 0
     own_limit.write_text("1000000\n")
     assert cgroup.delegated(tmp_path, membership) is None
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        (".dockerenv", ""),
+        ("run/secrets/kubernetes.io/token", ""),
+        ("run/systemd/container", "lxc\n"),
+        ("proc/self/mountinfo", "9 1 8:1 /x/hosts /etc/hosts rw - ext4 /dev/sda1 rw\n"),
+    ],
+)
+def test_a_container_is_not_told_to_install_an_apparmor_profile(tmp_path, file, content):
+    put(tmp_path / file, content)
+    put(tmp_path / "proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n")
+    message = str(diagnose("bwrap: setting up uid map: Permission denied\n", tmp_path))
+    assert "Compose 2.15" in message
+    assert "The host restricts" in message
+    assert "apparmor_parser" not in message

@@ -110,6 +110,9 @@ def explain(command: str, output: str, protection: "Protection") -> list[Blocked
     elif _NO_SERVER.search(output) and _LOCAL.search(output + command):
         text = "The sandbox has its own localhost. For a server on the host, the user can add"
         found.append(BlockedAccess("network", f"{text} its port to `sandbox.network.host_ports`."))
+    if "No usable sandbox" in output or "Running as root without --no-sandbox" in output:
+        text = "The sandbox forbids a browser's own sandbox. Start the browser with --no-sandbox."
+        found.append(BlockedAccess("write", text))
     if _PRIVILEGED.search(output):
         text = "The sandbox has no privileges and no host services. Ask the user to do this."
         found.append(BlockedAccess("write", f"{text} {OUTSIDE}"))

@@ -13,6 +13,7 @@ from fuse_daemon.engine.context import LoopContext
 from fuse_sandbox.plan import within
 from fuse_sandbox.spec import Mount, Network, Spec
 from fuse_sandbox.view.mirrors import mirrors
+from fuse_sandbox.view.provision import provision, system_browser_mounts
 from fuse_sandbox.view.roots import (
     Roots,
     aliases,
@@ -21,7 +22,6 @@ from fuse_sandbox.view.roots import (
     real,
     shell_aliases,
 )
-from fuse_sandbox.view.toolchains import toolchain_mounts
 from fuse_sandbox.view.variables import CACHE, variables
 
 
@@ -90,15 +90,25 @@ def lay_out(
     (state / "cache").mkdir(exist_ok=True)
 
     mounts = [Mount.link(CACHE, home / ".cache"), *aliases(home, context.user_home)]
+    mounts += system_browser_mounts()
+    environment = _variables(context, True)
+    warnings = tuple(f"The sandbox leaves out {path}: {fault}." for path, fault in faults.items())
     if not remote:
-        mounts += shell_aliases(roots, context.environment.get("PWD", ""))
-        mounts += toolchain_mounts(roots, context.environment)
+        tools = provision(
+            roots,
+            context.environment,
+            state,
+            context.secrets.found_in,
+            may_shadow_programs=context.config.permissions.auto.trust_sandbox,
+        )
+        mounts += [*shell_aliases(roots, context.environment.get("PWD", "")), *tools.mounts]
+        environment = tools.variables | environment
+        warnings += tuple(tools.warnings)
     mounts += [mount for path in extra_read_roots for mount in roots.read_only(Path(path))]
     mounts += [alias for path in (*written, *read) for alias in aliases(real(path), path)]
     mounts += _root_mounts(roots)
     mounts += [Mount.write(real(context.scratch)), Mount.write(state / "cache", CACHE)]
-    spec = Spec(workspace, _variables(context, True), tuple(mounts), home, network, stdio=stdio)
-    warnings = tuple(f"The sandbox leaves out {path}: {fault}." for path, fault in faults.items())
+    spec = Spec(workspace, environment, tuple(mounts), home, network, stdio=stdio)
     warnings += tuple(
         f"The sandbox cannot open port {port} of `host_ports`. Use another, from 1024 up."
         for port in context.config.sandbox.network.host_ports
@@ -152,6 +162,7 @@ def _variables(context: LoopContext, sandboxed: bool) -> dict[str, str]:
     environment = context.environment
     if remote:
         environment = {k: v for k, v in environment.items() if k in ("PATH", "LANG", *passed)}
+    environment = {**environment, "HOME": str(context.user_home)}
     own = {} if remote or not sandboxed else mirrors(environment, context.user_home)
     return {
         **{name: url for name, url in own.items() if not context.secrets.found_in(url)},

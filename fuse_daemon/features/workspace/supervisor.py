@@ -13,7 +13,7 @@ from fuse_daemon.core.events import Draft
 from fuse_daemon.core.payloads import SandboxBlock, SandboxStart
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.features.workspace import blocks
-from fuse_daemon.features.workspace.layout import SandboxLayout, host_spec
+from fuse_daemon.features.workspace.layout import SandboxLayout, host_spec, require_workspace
 from fuse_sandbox.git import GitError
 from fuse_sandbox.live import Job, Sandbox
 from fuse_sandbox.process import require_linux
@@ -51,6 +51,7 @@ class SandboxSupervisor:
         try:
             async with self._lock:
                 await self._check(new_files=True)
+                require_workspace(self._context)
                 sandbox = self._sandbox or await self._start()
                 self._calls += 1
                 self._clean = False
@@ -102,6 +103,12 @@ class SandboxSupervisor:
         """Stops a sandbox that is no longer safe. The next call starts another."""
         sandbox, protection = self._sandbox, self.protection
         if sandbox and not sandbox.alive:
+            await self._stop()
+        elif sandbox and protection and protection.layout.is_outdated():
+            if sandbox.has_processes:
+                self._notes.append(
+                    "A shared directory was moved or deleted. Background jobs ended."
+                )
             await self._stop()
         elif sandbox and protection:
             covered, intact = False, True

@@ -18,6 +18,7 @@ _SOURCES = {
         (".npmrc", "/etc/npmrc"),
         r"^\s*registry\s*=\s*[\"']?([^\s\"']+)",
     ),
+    "COREPACK_NPM_REGISTRY": ((), (), ""),
     "GOPROXY": ((), (".config/go/env",), r"^GOPROXY=([^\s,|]+)"),
 }
 
@@ -31,12 +32,16 @@ def mirrors(environment: Mapping[str, str], home: Path) -> dict[str, str]:
             with suppress(OSError):
                 text = (home / file).read_text("utf-8-sig", "replace")
                 urls += re.findall(pattern, text, re.MULTILINE)
-        if url := _without_credentials(next(filter(None, urls), "")):
+        if url := without_credentials(next(filter(None, urls), "")):
             found[name] = url
+    with suppress(OSError):
+        # Without these, Go would ask public servers about private modules.
+        text = (home / ".config/go/env").read_text("utf-8-sig", "replace")
+        found |= re.findall(r"^(GOPRIVATE|GONOPROXY|GONOSUMDB|GOSUMDB)=([^\s@]+)$", text, re.M)
     return found
 
 
-def _without_credentials(url: str) -> str:
+def without_credentials(url: str) -> str:
     with suppress(ValueError):
         parts = urlsplit(re.split(r"[\s,|]", url.strip())[0])
         if parts.scheme in ("http", "https") and parts.hostname and "@" not in parts.path:

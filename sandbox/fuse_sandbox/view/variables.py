@@ -1,10 +1,11 @@
 """The environment of a command: an allow-list, never the whole of the user's."""
 
 import os
-import shutil
+import pwd
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from fuse_sandbox.spec import PROXY_PORT
 from fuse_sandbox.tables import table
 
 # Where a project's private cache appears.
@@ -34,7 +35,30 @@ def variables(
     chosen |= names["fixed"]
     if sandboxed:
         chosen |= {name: str(CACHE / below) for name, below in names["caches"].items()}
-        # pnpm would else put its store in the workspace. npm warns of this name at every start.
-        if shutil.which("pnpm", path=chosen.get("PATH", os.defpath)):
-            chosen["npm_config_store_dir"] = str(CACHE / "pnpm")
-    return chosen | {name: environment[name] for name in passed if name in environment}
+    chosen |= {name: environment[name] for name in passed if name in environment}
+    return chosen | _proxy_settings(chosen, environment.get("HOME", "")) if sandboxed else chosen
+
+
+def _proxy_settings(chosen: Mapping[str, str], home: str) -> dict[str, str]:
+    """For the programs that do not read HTTPS_PROXY."""
+    java = [
+        f"-D{scheme}.proxy{key}={value}"
+        for scheme in ("http", "https")
+        for key, value in (("Host", "127.0.0.1"), ("Port", PROXY_PORT))
+    ]
+    # Maven 3.9 and later heed those only if told to.
+    java.append("-Daether.connector.http.useSystemProperties=true")
+    if home and '"' not in home and home != _home_in_user_database():
+        java.append(f'"-Duser.home={home}"')
+    return {
+        "JAVA_TOOL_OPTIONS": " ".join([chosen.get("JAVA_TOOL_OPTIONS", ""), *java]).strip(),
+        "YARN_HTTPS_PROXY": f"http://127.0.0.1:{PROXY_PORT}",
+    }
+
+
+def _home_in_user_database() -> str:
+    """A JVM takes that, and not the variable."""
+    try:
+        return pwd.getpwuid(os.getuid()).pw_dir
+    except KeyError:
+        return ""
