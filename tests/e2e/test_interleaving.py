@@ -1,4 +1,4 @@
-"""The user, two tasks, undo, interrupts and `kill -9`, in a seeded random order.
+"""The user, two tasks, undo, rewind, interrupts and `kill -9`, in a seeded random order.
 
 After every step, nothing that the user had is unreachable, no commit holds a change that nobody
 made, and `git fsck` is clean. FUSE_TEST_STEPS sets the length, and FUSE_TEST_SEED the first seed.

@@ -27,7 +27,8 @@ async def endangered(
     if path := edited_path(change, context):
         held = any(path == p or (p.endswith("/") and path.startswith(p)) for p in unsaved)
         return [path] if held and os.path.isfile(context.workspace / path) else []
-    if not isinstance(command := change.args.get("command"), str):
+    # Input to a job may be a command for its shell.
+    if not isinstance(command := change.args.get("command") or change.args.get("input"), str):
         return []
     from fuse_policy.bash import destruction  # The parsers are slow to import.
 

@@ -10,6 +10,7 @@ from fuse_policy.findings import InspectionError
 from fuse_policy.sensitive import inside
 from fuse_policy.types import Mode, Place, Settings
 
+_READS_ALL_OF_BASH = Settings(mode=Mode.AUTO, trust_sandbox=True)
 _REMOVERS = {"rm", "unlink", "shred", "mv", "find"}
 _KEEP_CONTENTS = {"mkdir", "touch", "chmod", "rmdir"}
 # Deletion by a program whose arguments the gate does not read, or in a script's own words.
@@ -34,7 +35,7 @@ def endangered(command: str, directory: str, place: Place, precious: Sequence[st
 
 def _targets(command: str, directory: str, place: Place, guess: bool) -> Iterator[str]:
     """Real paths that exist and would lose their contents."""
-    for step in follow(command, directory, Settings(mode=Mode.AUTO), place, guess):
+    for step in follow(command, directory, _READS_ALL_OF_BASH, place, guess):
         appends = any(redirect.operator.endswith(">>") for redirect in step.redirects)
         for run in step.runs:
             effects, programs = run.effects, set(run.effects.programs)

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 from tests.support.harness import PATIENCE, Rpc, is_gone, wait_for
 from tests.support.interleaving.oracle import ABSENT, Oracle, blob_id
+from tests.support.interleaving.reverts import RevertSteps
 from tests.support.scripted_model import call, say
 
 PATHS = ("a.txt", "b.txt", "c.txt", "src/d.txt", "src/e.txt", "src/f.txt")
@@ -44,7 +45,7 @@ class Task:
         self.commits = False
 
 
-class Machine:
+class Machine(RevertSteps):
     def __init__(self, fuse, model, seed):
         self.fuse, self.top, self.random = fuse, fuse.workspace, random.Random(seed)
         self.history = []
@@ -82,8 +83,7 @@ class Machine:
             self.task_races_the_user: 5 * paused,
             self.user_interrupts: 3 * paused,
             self.daemon_is_killed: 1.5,
-            self.user_undoes: 2,
-            self.user_interrupts_an_undo: 1,
+            **self.revert_choices(),
         }
 
     def step(self, action=None):
@@ -145,8 +145,8 @@ class Machine:
         self.editor.wait(PATIENCE)
         self.editor = None
 
-    def task_runs(self, pause=False):
-        task = self.random.choice([task for task in self.tasks if not task.paused])
+    def task_runs(self, pause=False, task=None):
+        task = task or self.random.choice([task for task in self.tasks if not task.paused])
         own = [path for path in PATHS if task.directory == "." or path.startswith("src/")]
         parts, before = [], self.oracle.files()
         for path in self.random.sample(own, self.random.randint(0, 2)):
@@ -209,23 +209,6 @@ class Machine:
         for task in self.tasks:
             self._disconnect(task)
 
-    def user_undoes(self, stop=None):
-        before = self.oracle.files()
-        directory = self.top / self.random.choice(self.tasks).directory
-        undo = self.fuse.spawn("undo", "--yes", cwd=directory)
-        if stop:
-            # It prints its plan, and then starts to change files.
-            undo.stdout.readline()
-            time.sleep(self.random.uniform(0, 0.15))
-            undo.send_signal(stop)
-        errors = undo.communicate(timeout=PATIENCE)[1]
-        assert stop or "Traceback" not in errors, errors
-        self.history[-1] += f" in {directory.name}: exit {undo.returncode}"
-        self.oracle.made_since(before)
-
-    def user_interrupts_an_undo(self):
-        self.user_undoes(self.random.choice((signal.SIGINT, signal.SIGKILL)))
-
     def _revived(self, before):
         self.oracle.made_since(before)
         self.oracle.made_since(self.oracle.committed())
@@ -285,6 +268,8 @@ class Machine:
             task.rpc = Rpc(self.fuse) if self.fuse.daemon() else self.fuse.connect()
             task.rpc.client["cwd"] = os.path.normpath(self.top / task.directory)
             task.loop_id = task.rpc.start(request, mode="off")
+        # A rewind parks the loop too, so the next `loop.parked` counts from here.
+        task.rpc.until("user.input", content=request)
 
     def _a_paused_task(self):
         task = self.random.choice([task for task in self.tasks if task.paused])

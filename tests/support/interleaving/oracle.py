@@ -36,6 +36,11 @@ class Oracle:
         paths = (path for folder in (".", "src") for path in (self._top / folder).glob("*.txt"))
         return {str(path.relative_to(self._top)): blob_id(path.read_bytes()) for path in paths}
 
+    def state(self):
+        """All that a rewind must restore."""
+        views = ("for-each-ref", "symbolic-ref HEAD", "ls-files --stage", "stash list")
+        return self.files(), [self.git(*view.split()).stdout for view in views]
+
     def made(self, path, blob):
         self._last[path, blob] = now = next(self._clock)
         self._first.setdefault((path, blob), 0 if blob == ABSENT else now)
