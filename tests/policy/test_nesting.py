@@ -4,7 +4,6 @@ import os
 import random
 
 import pytest
-from msgspec.structs import replace
 
 from fuse_policy.types import Concern
 from tests.policy import grammar
@@ -77,15 +76,6 @@ def test_input_past_a_limit_asks(gate, command, says):
     decision = gate.bash(command, trust_sandbox=True)
     assert decision.verdict == "ask"
     assert says in decision.reason
-
-
-def test_the_private_tmp_is_a_write_root_only_in_a_trusted_sandbox(gate):
-    write = {"path": "/tmp/fuse-test-note.txt"}
-    assert gate.call("write_file", write, trust_sandbox=True).verdict == "allow"
-    assert gate.call("write_file", write).verdict == "ask"
-    assert gate.call("write_file", write, mode="smart", trust_sandbox=True).verdict == "ask"
-    gate.place = replace(gate.place, sandboxed=False)
-    assert gate.call("write_file", write, trust_sandbox=True).verdict == "ask"
 
 
 def test_what_one_parser_read_is_never_called_read_only(gate):

@@ -7,11 +7,13 @@ from functools import cached_property
 
 from fuse_policy.files.private_paths import in_private_tmp, is_spare_git_file
 from fuse_policy.files.resolver import PathResolver
+from fuse_policy.files.tracked import is_tracked
 from fuse_policy.findings import Finding, Level, quote
 from fuse_policy.sensitive import PathRule, hidden_rule, inside, path_rules
 from fuse_policy.types import Concern, Mode, Place, Settings
 
 MAX_TREE_ENTRIES = 2_000
+_STEPS_PER_INDEX_READ = 50
 _NOT_ENTERED = frozenset((".git", "node_modules", "__pycache__", ".venv", "site-packages"))
 
 
@@ -33,7 +35,7 @@ class PathChecker(PathResolver):
 
     def read(self, path: str, tree: bool = False) -> Finding | None:
         real, written = self.resolve_for_reading(path), os.path.normpath(path)
-        if self._in_private_tmp(real) and (real == "/tmp" or not os.path.lexists(real)):
+        if self.is_private(real) and (real == "/tmp" or not os.path.lexists(real)):
             return None  # It holds only what commands put there.
         finding = self._secret(written) or (self._secret(real) if real != written else None)
         if finding or not tree:
@@ -58,7 +60,7 @@ class PathChecker(PathResolver):
 
     def write(self, path: str, tree: bool = False, follow_last: bool = True) -> Finding:
         real = self.resolve(path, follow_last)
-        if self._in_private_tmp(real):
+        if self.is_private(real):
             return Finding(Level.WRITE, "private-tmp", "It writes to the sandbox's own /tmp.")
         name = quote(self.shown(real))
         if (
@@ -82,7 +84,10 @@ class PathChecker(PathResolver):
 
     def carries_protected(self, path: str) -> Finding | None:
         """Whether changing or copying a whole tree would touch a repository or a secret in it."""
-        candidates = (*path_rules("protected", self.place.home), self._hidden)
+        candidates = path_rules("protected", self.place.home)
+        # A `.env` among installed packages is not the user's.
+        if not self.trusts_sandbox or _NOT_ENTERED.isdisjoint(self.shown(path).split("/")):
+            candidates += (self._hidden,)
         for entry in self.walk(self.resolve(path)):
             if entry is None:
                 reason = f"{quote(self.shown(path))} is too large to look through."
@@ -156,7 +161,8 @@ class PathChecker(PathResolver):
             rule = next((r for r in wanted if r.covers(path, names)), None)
             # The sandbox masks hidden files, so a search passes over them unread.
             masked = rule and sandboxed and self._hidden.covers(path, names)
-            if rule and not masked:
+            # `git grep` and `git diff` show a tracked file unasked, so a search tells no more.
+            if rule and not masked and not (self.trusts_sandbox and self._is_tracked(path)):
                 return _secret(self.shown(path), rule.name, rule.reason)
         return None
 
@@ -173,6 +179,10 @@ class PathChecker(PathResolver):
                     if inside(target, self.place.workspace) and not covered:
                         tops.append(target)
 
+    def _is_tracked(self, real: str) -> bool:
+        self.budget.spend(_STEPS_PER_INDEX_READ)
+        return is_tracked(real, self.place.workspace)
+
     def _secret(self, path: str) -> Finding | None:
         if self._in_fuse_home(path) and not inside(path, f"{self.place.fuse_home}/skills"):
             return _secret(path, "fuse-home", "is in fuse's own directory, with its keys")
@@ -187,7 +197,8 @@ class PathChecker(PathResolver):
             return Finding(Level.GUARDED, "fuse-home", reason, Concern.SECRET)
         return None
 
-    def _in_private_tmp(self, real: str) -> bool:
+    def is_private(self, real: str) -> bool:
+        """Whether it is in the sandbox's own /tmp, and `trust_sandbox` lets that count."""
         mounted = (*self._writable, self.place.home, self.place.fuse_home)
         return self.trusts_sandbox and in_private_tmp(real, mounted)
 

@@ -73,7 +73,10 @@ def _names_no_other_host(effects: Effects, arguments: Sequence[Argument]) -> boo
         if not is_a_value and not _URL_HOST.match(text) and _ADDRESS.fullmatch(text):
             return False
     return (bool(urls) or not all(argument.known for argument in arguments)) and all(
-        url["host"] in (*_LOOPBACK, None) or url["host"][0] == "$" or _stays_near(effects, [url[0]])
+        url["host"] in (*_LOOPBACK, None)
+        or url["host"][0] == "$"
+        or url["host"].endswith(".localhost")
+        or _stays_near(effects, [url[0]])
         for url in urls
     )
 

@@ -90,6 +90,8 @@ def _link(effects: Effects, line: CommandLine) -> None:
     for source in sources:
         effects.write(_child(target, source))
         path = effects.path(target)
+        if path and effects.files.is_private(effects.files.resolve(path)):
+            _link_from_tmp(effects, source, path)
         if not line.has("-s", "--symbolic") or path is None or not source.known:
             effects.write(source)
             continue
@@ -100,6 +102,19 @@ def _link(effects: Effects, line: CommandLine) -> None:
             effects.gray("links", "The link leads out of the write roots.")
         else:
             effects.note(finding)
+
+
+def _link_from_tmp(effects: Effects, source: Argument, link: str) -> None:
+    """The gate cannot see into the sandbox's /tmp, so it would not follow this link later."""
+    files = effects.files
+    pointees = (
+        files.resolve(os.path.join(start, source.text)) for start in (link, os.path.dirname(link))
+    )
+    if not source.known or any(
+        os.path.isdir(each) and not files.is_private(each) for each in pointees
+    ):
+        reason = "It links from /tmp to a folder, where the gate could not follow later commands."
+        effects.note(Finding(Level.ASK, "tmp-link", reason))
 
 
 def _sources_and_target(effects: Effects, line: CommandLine) -> tuple[list[Argument], Argument]:

@@ -28,6 +28,8 @@ _PROSE_FLAGS = ("-m", "--message", "--body", "--title", "--notes", "--descriptio
 _CODE_LIKE_A_SECRET = re.compile(
     r"\.(?!env|[/.])[^/]*\.(?:env|key)|\.key|\.[*\[][^/]*|(?:process|import\.meta)\.env", re.I
 )
+# In quotes inside code, such as `settings["cache.key"]`.
+_DOTTED_KEY = re.compile(r"\w[\w.]*\.(?:key|env)")
 _QUOTED_PATH = re.compile(r"""['"]([^'"\s]+)['"]""")
 
 
@@ -53,6 +55,7 @@ class Effects(Struct):
     piped_names: Sequence[Argument] = (UNKNOWN,)
     piped_text: str = ""
     piped_text_known: bool = True
+    input_file: Argument | None = None
 
     findings: list[Finding] = field(default_factory=list)
     # Every way to spell the command that deny and ask patterns are tried against.
@@ -190,7 +193,10 @@ class Effects(Struct):
                 home = spelling.startswith("~/")
                 path = self.files.absolute(spelling) if home else self.path(Argument(spelling))
                 finding = self.files.read(path or f"/{spelling}")
-                code = self.files.trusts_sandbox and _CODE_LIKE_A_SECRET.fullmatch(spelling)
+                key = spelling not in spellings and _DOTTED_KEY.fullmatch(spelling)
+                code = self.files.trusts_sandbox and (
+                    key or _CODE_LIKE_A_SECRET.fullmatch(spelling)
+                )
                 if finding and not (code and not os.path.lexists(path or "")):
                     return finding
         return None

@@ -29,6 +29,8 @@ def enter(effects: Effects, line: CommandLine) -> str | None:
         effects.gray("git-setting", "A git setting can make git run any program.")
     aliased = any(not s.known or s.text.lower().startswith("alias.") for s in settings)
     computed = not all(verb.fixed for verb in line.operands[:1])
+    if effects.files.trusts_sandbox and not line.unvetted:
+        texts = [verb.text for verb in line.operands[:1]]
     if aliased or computed or ((settings or line.unvetted) and "push" in texts):
         reason = "The options hide what git would do, and it may be a forced push."
         effects.note(Finding(Level.FORCED, "git-hidden", reason, Concern.PUSH))

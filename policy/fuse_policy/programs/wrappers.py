@@ -103,6 +103,13 @@ def _shell(effects: Effects, line: CommandLine) -> None:
     elif operands and not re.search(r"(^| )-[a-zA-Z]*s", options) and _is_file(operands[0]):
         effects.gray("script", f"It runs the script {quote(operands[0].text)}.")
         effects.mention(operands[0])
+    elif (
+        effects.input_file
+        and effects.input_file.known
+        and _is_file(effects.input_file)
+        and not operands
+    ):
+        effects.gray("script", f"It runs the script {quote(effects.input_file.text)}.")
     elif effects.files.trusts_sandbox and effects.piped_text and not operands:
         effects.gray("script", "It runs the script on its input.")
         if not effects.piped_text_known:

@@ -143,8 +143,9 @@ def _redirect(redirect: syntax.Redirect, variables: Variables, effects: Effects)
         redirect_to(effects, redirect, targets)
         if redirect.operator.startswith("<") and redirect.descriptor in ("", "0"):
             effects.piped_text = ""
+            effects.input_file = targets[0] if targets and redirect.operator == "<" else None
     elif redirect.descriptor in ("", "0"):
-        text = guessed_text(target, variables)
+        text, effects.input_file = guessed_text(target, variables), None
         effects.piped_text = re.sub(r"(?m)^\t+", "", text) if redirect.operator == "<<-" else text
         effects.piped_text_known = not target.variables
 

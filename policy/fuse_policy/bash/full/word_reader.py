@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from itertools import accumulate
 from typing import Self
 
 from msgspec import Struct, field
@@ -89,8 +90,10 @@ class WordReader(Cursor, ABC):
             self.at = start
             return False
         expression = self.text[start : self.at]
-        if re.search(r"\s#", expression):
-            raise InspectionError("Its arithmetic holds a `#`, which may start a comment.")
+        if not _is_surely_arithmetic(expression[2:-2]):
+            raise InspectionError(
+                "Bash may run this arithmetic as a command; write it more plainly."
+            )
         parts.substitutions += found.substitutions
         parts.parameters += found.parameters
         parts.assigned += found.assigned + _assigned_by(expression)
@@ -185,6 +188,16 @@ class WordReader(Cursor, ABC):
         else:
             return "$" if not self.peek(r"\$\{") and self.take(_LONE_DOLLAR) else None
         return mark_variable(name, quoted)
+
+
+def _is_surely_arithmetic(expression: str) -> bool:
+    """Bash checks by counting brackets and quotes, and a heredoc or a `case` can upset the count."""
+    unquoted = re.sub(r"""(?s)\\.|'[^']*'|"(?:[^"\\]|\\.)*\"""", "", expression)
+    for text in (expression, unquoted):
+        depths = [0, *accumulate((each == "(") - (each == ")") for each in text)]
+        if min(depths) < 0 or depths[-1]:
+            return False
+    return not re.search(r"""['"]|\s#""", unquoted)
 
 
 def _assigned_by(expression: str) -> list[str]:

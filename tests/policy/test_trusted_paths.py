@@ -1,0 +1,34 @@
+"""Which paths `trust_sandbox` opens, and which it does not."""
+
+import shutil
+import subprocess
+
+from msgspec.structs import replace
+
+
+def test_the_private_tmp_is_a_write_root_only_in_a_trusted_sandbox(gate):
+    write = {"path": "/tmp/fuse-test-note.txt"}
+    assert gate.call("write_file", write, trust_sandbox=True).verdict == "allow"
+    assert gate.call("write_file", write).verdict == "ask"
+    assert gate.call("write_file", write, mode="smart", trust_sandbox=True).verdict == "ask"
+    gate.place = replace(gate.place, sandboxed=False)
+    assert gate.call("write_file", write, trust_sandbox=True).verdict == "ask"
+
+
+def test_a_search_passes_over_a_tracked_file_with_a_secrets_name(gate):
+    shutil.rmtree(gate.workspace / ".git")
+    gate.add(".envrc")
+    subprocess.run(["git", "init", "-q"], cwd=gate.workspace, check=True)
+    assert gate.bash("grep -r x .", trust_sandbox=True).verdict == "ask"
+    subprocess.run(["git", "add", "-f", ".envrc"], cwd=gate.workspace, check=True)
+    assert gate.bash("grep -r x .", trust_sandbox=True).verdict == "allow"
+    assert gate.bash("grep -r x .").verdict == "ask"
+    assert gate.bash("cat .envrc", trust_sandbox=True).verdict == "ask"
+    gate.add("src/.envrc")
+    assert gate.bash("grep -r x .", trust_sandbox=True).verdict == "ask"
+
+
+def test_installed_packages_are_removed_whatever_they_ship(gate):
+    gate.add("node_modules/a/.env", "docs/.env")
+    assert gate.bash("rm -rf node_modules", trust_sandbox=True).verdict == "allow"
+    assert gate.bash("rm -rf docs", trust_sandbox=True).verdict == "ask"
