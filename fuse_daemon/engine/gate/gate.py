@@ -4,17 +4,19 @@ Invariant: a Ruling is returned only after its decision is committed. If that fa
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from fuse_daemon.core.errors import BadRequest, FuseError, NotFound
-from fuse_daemon.core.events import Json
-from fuse_daemon.core.payloads import ClassifierReport
+from fuse_daemon.core.events import Draft, Json
+from fuse_daemon.core.payloads import ClassifierReport, Notice
 from fuse_daemon.engine.changes import NoWayBack
+from fuse_daemon.engine.gate import profile_hint
 from fuse_daemon.engine.gate.approval import Approvals, Resolution
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode, automatic_answer
 from fuse_daemon.engine.gate.classifier import Classifier
@@ -25,6 +27,7 @@ from fuse_policy.types import Call, Concern, Decision, Layer, Mode, Settings, Ve
 
 # Judging parses and reads the disk, so it stays off the event loop. One thread shares the parsers.
 JUDGING = ThreadPoolExecutor(1, "gate")
+_LOCAL_USER = (ApprovalMode.WAIT, ApprovalMode.TERMINAL, ApprovalMode.NOBODY)
 _CANNOT_APPLY = Decision(Verdict.DENY, Layer.EDIT_SCOPE, "the change cannot be applied")
 
 
@@ -87,6 +90,8 @@ class LoopGate(Struct):
                 diff = ""
             settled = await self.approvals.put(case, decision, judge_now, diff, opinion)
 
+        if decision.verdict is Verdict.ASK and not (typed_by_user or objection or risk):
+            await self._suggest_profile(case, settings)
         if settled.decision.verdict is not Verdict.ALLOW:
             return Ruling(False, _refusal(decision, settled.decision))
         if decision.layer is Layer.VALVE and self.classifier:
@@ -99,11 +104,22 @@ class LoopGate(Struct):
     async def conclude(self, ruling: Ruling, outcome: str, seconds: float) -> None:
         await self.recorder.audit.record_outcome(ruling.audit_seq, outcome, seconds)
 
-    async def _judge(self, call: Call, settings: Settings) -> Decision:
-        work = partial(judge, call, settings, self.recorder.place, frozenset(self.approvals.grants))
+    async def _judge(
+        self, call: Call, settings: Settings, grants: Collection[str] | None = None
+    ) -> Decision:
+        grants = frozenset(self.approvals.grants) if grants is None else grants
+        work = partial(judge, call, settings, self.recorder.place, grants)
         # An MCP call is judged by its name, which is quicker than the hop to the thread.
         quick = call.tool.startswith("mcp:")
         return work() if quick else await asyncio.wrap_future(JUDGING.submit(work))
+
+    async def _suggest_profile(self, case: GatedCall, settings: Settings) -> None:
+        fuse_home = Path(self.recorder.place.fuse_home)
+        if self.answers in _LOCAL_USER and profile_hint.is_pending(fuse_home, settings):
+            # Without the session's grants, which the answer to this very ask may have added.
+            autonomous = await self._judge(case.call, profile_hint.as_autonomous(settings), ())
+            if autonomous.verdict is Verdict.ALLOW and profile_hint.count_ask(fuse_home):
+                await self.recorder.emit(Draft.of(Notice(profile_hint.HINT), case.context.node))
 
     async def _may_tell(
         self, failure: FuseError, call: Call, ask: Decision, settings: Settings

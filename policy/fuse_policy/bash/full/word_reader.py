@@ -191,7 +191,7 @@ class WordReader(Cursor, ABC):
 
 
 def _is_surely_arithmetic(expression: str) -> bool:
-    """Bash checks by counting brackets and quotes, and a heredoc or a `case` can upset the count."""
+    """Bash decides by counting brackets and quotes, which a heredoc or a `case` can upset."""
     unquoted = re.sub(r"""(?s)\\.|'[^']*'|"(?:[^"\\]|\\.)*\"""", "", expression)
     for text in (expression, unquoted):
         depths = [0, *accumulate((each == "(") - (each == ")") for each in text)]
