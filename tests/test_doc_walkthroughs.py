@@ -244,6 +244,7 @@ def test_the_readmes_daily_use(fuse, model, terminal, tmp_path):
     (programs / "fuse").symlink_to(FUSE)
     with WebSite() as no_ollama:
         session = terminal(f"export PATH={programs} OLLAMA_HOST={no_ollama.host}\n{script}")
-        session.wait_for("Choose [1]")
-        session.press("Enter")
+        for question in ("Choose [1]", "[Y/n]"):
+            session.wait_for(question)
+            session.press("Enter")
         assert "Fixed it." in session.wait_for("mode: ")

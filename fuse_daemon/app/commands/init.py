@@ -1,4 +1,4 @@
-"""`fuse init`: chooses a model and saves the choice."""
+"""`fuse init`: chooses a model and a profile, and saves them."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from fuse_daemon.app.commands.arguments import CommandParser
-from fuse_daemon.app.init import choices
+from fuse_daemon.app.init import choices, profiles
 from fuse_daemon.app.init.choices import Choice, Settings
 from fuse_daemon.app.init.dialog import choose_model, confirm, tell
 from fuse_daemon.app.init.registries import registry_hosts
@@ -14,6 +14,7 @@ from fuse_daemon.core.config.edit import set_keys
 from fuse_daemon.core.config.load import LoadedConfig, load_config
 from fuse_daemon.core.config.sections.models import Gateway
 from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.engine.gate import profile_hint
 from fuse_daemon.services.models.providers import providers
 from fuse_proto.local import fuse_home
 
@@ -25,16 +26,24 @@ def main(argv: list[str]) -> int:
     if interactive and not sys.stdin.isatty():
         raise BadRequest(
             "There is no terminal to ask on. Choose with `fuse init --auto`, `--provider NAME`, "
-            "`--gateway URL`, `--ollama` or `--local`."
+            "`--gateway URL`, `--ollama` or `--local`, and add `--profile autonomous` or `careful`."
         )
     choice = choose_model(loaded.config, os.environ) if interactive else _pick(args, loaded)
     choice = choice and choices.with_window(choice, os.environ)
     settings = dict(choice.settings) if choice else {}
-    if interactive or args.allow_registries:
-        settings |= _registries(loaded, ask=interactive)
+    profile = profiles.choose_profile(loaded.config) if interactive else args.profile
+    autonomous = profile == profiles.AUTONOMOUS
+    if profile:
+        settings |= profiles.settings_for(profile, loaded.config)
+    if interactive or autonomous or args.allow_registries:
+        settings |= _registries(loaded, ask=interactive and not autonomous)
     if settings:
         set_keys(loaded.user_file, settings, header=choices.HEADER)
         tell(f"Saved in {loaded.user_file}.")
+    if interactive or profile:
+        profile_hint.silence(loaded.fuse_home)
+    for line in profiles.describe(profile, loaded.config, proposed=interactive) if profile else ():
+        tell(line)
     if choice:
         for line in (f"fuse uses {choice.label}.", *choice.notes):
             tell(line)
@@ -45,7 +54,9 @@ def main(argv: list[str]) -> int:
 
 
 def _parse(argv: list[str]) -> Namespace:
-    parser = CommandParser("fuse init", description="Choose a model. Without flags, it asks.")
+    parser = CommandParser(
+        "fuse init", description="Choose a model and a profile. Without flags, it asks."
+    )
     add = parser.add_argument
     ways = [
         add("--auto", action="store_true", help="keep what is set up, else use the local model"),
@@ -55,6 +66,7 @@ def _parse(argv: list[str]) -> Namespace:
         add("--local", nargs="?", const="", metavar="MODEL", help="a hub model or a folder"),
     ]
     add("--id", type=str.strip, default="", help="the model to use with --provider or --gateway")
+    add("--profile", type=str.lower, choices=profiles.PROFILES, help="how much runs unasked")
     add("--allow-registries", action="store_true", help="let commands reach package registries")
     args = parser.parse_args(argv)
     given = [way.option_strings[0] for way in ways if getattr(args, way.dest) != way.default]

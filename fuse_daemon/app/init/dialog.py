@@ -22,10 +22,11 @@ def tell(text: str) -> None:
     print(one_line(text), flush=True)
 
 
-def confirm(question: str) -> bool:
-    while (answer := _ask(f"{question} [y/N]").lower()) not in ("", "y", "yes", "n", "no"):
+def confirm(question: str, default: bool = False) -> bool:
+    question += " [Y/n]" if default else " [y/N]"
+    while (answer := _ask(question).lower()) not in ("", "y", "yes", "n", "no"):
         tell("Type y or n.")
-    return answer.startswith("y")
+    return answer.startswith("y") if answer else default
 
 
 def choose_model(config: Config, environment: Mapping[str, str]) -> Choice:

@@ -202,9 +202,10 @@ def test_the_dialog_offers_what_it_finds(fresh):
         screen.enter("9")
         screen.wait_for("Type a number from 1 to 4")
         screen.enter("")
-        screen.wait_for("download from mirror.example.", "[y/N]")
-        screen.enter("y")
-        screen.wait_for("[exit 0]")
+        screen.wait_for("The autonomous profile", "It allows", "It still asks", "[Y/n]")
+        screen.enter("")
+        screen.wait_for("download from mirror.example.", "[exit 0]")
+    assert saved(fresh)["permissions"] == {"mode": "auto", "auto": {"trust_sandbox": True}}
     assert saved(fresh)["models"]["default"] == "gemini"
     assert saved(fresh)["sandbox"] == {"network": {"allow": ["mirror.example"]}}
 
@@ -217,6 +218,7 @@ def test_the_dialog_takes_a_gateway_and_hides_its_key(fresh, model, dead_address
             ("Its URL", model.url),
             ("Its key", "sk-typed-123"),
             ("Model [scripted]", ""),
+            ("[Y/n]", "n"),
             ("[y/N]", ""),
         ):
             screen.wait_for(question)
