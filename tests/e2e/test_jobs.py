@@ -27,6 +27,7 @@ def test_the_model_hears_once_of_each_jobs_end(fuse, model):
         call("bash", command="until [ -e go ]; do sleep .02; done; exit 4", background=True),
         call("bash", command="sleep 999", background=True),
         call("bash", command="head -1", background=True),
+        *[call("job", id=3)] * 3,
         call("job", id=3, input="line\n", wait_seconds=60),
         say("started"),
         say("heard"),

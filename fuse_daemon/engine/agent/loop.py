@@ -33,8 +33,11 @@ from fuse_daemon.services.models.base import (
     ToolCall,
     ToolSpec,
 )
+from fuse_proto.tools import traits_of
 
 _REPEATS = 3
+# For a tool whose calls repeat in ordinary use.
+_EXPECTED_REPEATS = 100
 _COMPACT_AT = 0.9
 
 
@@ -80,10 +83,12 @@ class Agent(Struct):
             reply, unlogged = await self._step()
             calls, turn = reply.message.tool_calls, self.history.turn
             if calls:
-                recent = [*recent[1 - _REPEATS :], _signature(calls)]
-                if recent.count(recent[-1]) == _REPEATS:
+                expected = all(traits_of(call.name).repeats for call in calls)
+                limit = _EXPECTED_REPEATS if expected else _REPEATS
+                recent = [*recent[1 - limit :], _signature(calls)]
+                if recent.count(recent[-1]) == limit:
                     await dispatcher.emit(*unlogged)
-                    await self._trip(calls)
+                    await self._trip(calls, limit)
             end = Draft.of(TurnEnd(turn), self.node, turn)
             await dispatcher.run_between(unlogged, calls, self.tools(), end)
             if await self.take_input():
@@ -118,8 +123,8 @@ class Agent(Struct):
                 "Raise it, or start a new loop."
             )
 
-    async def _trip(self, calls: Sequence[ToolCall]) -> None:
-        reason = f"the model made the same {calls[0].name} call {_REPEATS} times in a row"
+    async def _trip(self, calls: Sequence[ToolCall], times: int) -> None:
+        reason = f"the model made the same {calls[0].name} call {times} times in a row"
         await self._emit(RepetitionDetected(self.history.turn, reason))
         raise LimitReached(f"Stopped: {reason}. Rephrase the task, or try a stronger model.")
 
