@@ -99,7 +99,9 @@ class RewindDialog:
     async def _apply(self, kind: str, params: Json) -> None:
         done = await self.conversation.control(f"loop.{kind}", **params)
         if params.get("fork") and done.get("whole"):
+            mode = self.conversation.state.facts["mode"]
             await self.switch_to(done["loop_id"])
+            await self.conversation.change(mode=mode)
         self.show([one_line(line).replace("`fuse undo`", "/undo") for line in done["lines"]])
         if done.get("whole") and done["text"]:
             self.prompts.prefill(done["text"])

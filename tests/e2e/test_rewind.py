@@ -43,7 +43,7 @@ def test_a_rewind_crosses_a_compaction_and_a_restart_and_can_be_undone(
     assert "requests 1 to 3" in fuse.run("rewind", "4", code=1).stderr
 
     plan = fuse.run("rewind", "2", code=1).stdout.splitlines()
-    assert plan[:3] == ["Cannot be taken back:", f"  push: {work}", "revert  a"]
+    assert plan[:3] == ["Cannot be taken back:", "  push: git push nowhere", "revert  a"]
     assert {"delete  branch topic", "forget  requests 2 to 3 of the conversation"} < set(plan)
     fuse.run("rewind", "2", "--yes")
     assert state(fuse) == ["1", "one", "start", "main"]
@@ -76,6 +76,10 @@ def test_one_side_only_a_fork_and_the_diff(fuse, model):
 
     fuse.run("rewind", "3", "--fork", "--yes")
     assert fuse.lines("sessions", "--json")[1] == old
+    for content in ("3\n", "2\n"):
+        fuse.run("undo", "--yes")
+        assert a.read_text() == content
+    assert fuse.run("diff", old["loop_id"]).stdout.endswith("-0\n+3\n")
     fuse.run("--continue", "in the fork")
     assert (said(model), a.read_text()) == (["write 1", "write 2", "in the fork"], "2\n")
     assert fuse.run("diff").stdout.endswith("-0\n+2\n")

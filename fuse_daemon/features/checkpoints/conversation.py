@@ -19,8 +19,7 @@ from fuse_daemon.services.store.base import LoopRecord, Store
 from fuse_policy.types import NETWORK, Layer
 from fuse_proto.tools import traits_of
 
-_PUSH = re.compile(r"\bgit\b[^\n;&|]*\bpush\b")
-_STASH_PUSH = re.compile(r"\bstash\s+push\b")
+_PUSH = re.compile(r"\bgit(\s+-\S+(\s+[^-\s]\S*)?){,8}\s+push\b[^\n;&|]*")
 _SHOWN_CHARACTERS = 120
 
 
@@ -94,9 +93,11 @@ class ConversationLog(Struct, frozen=True):
                     if data.layer == Layer.CHECKPOINT:
                         unprotected.add(key)
                     if data.verdict == "allow":
-                        kind = self._effect(data, calls.get(key, {}), key in unprotected)
-                        if kind:
-                            yield f"{kind}: {' '.join(data.command.split())[:_SHOWN_CHARACTERS]}"
+                        runs = traits_of(data.tool).runs
+                        for push in _PUSH.finditer(data.command) if runs else ():
+                            yield _line("push", push[0])
+                        if kind := self._effect(data, calls.get(key, {}), key in unprotected):
+                            yield _line(kind, data.command)
 
     def _effect(self, decision: PermissionDecision, args: Json, unprotected: bool) -> str:
         tool, traits = decision.tool, traits_of(decision.tool)
@@ -106,8 +107,6 @@ class ConversationLog(Struct, frozen=True):
             return "connection"
         if tool in ("web_fetch", "http"):
             return "request"
-        if traits.runs and _PUSH.search(_STASH_PUSH.sub("", decision.command)):
-            return "push"
         if traits.runs and args.get("unsandboxed"):
             return "command outside the sandbox"
         if traits.edits and isinstance(path := args.get(traits.path), str):
@@ -120,6 +119,10 @@ class ConversationLog(Struct, frozen=True):
 
 def is_user_request(event: Event) -> bool:
     return isinstance(event.data, UserInput) and not event.depth and event.data.by != "fuse"
+
+
+def _line(kind: str, text: str) -> str:
+    return f"{kind}: {' '.join(text.split())[:_SHOWN_CHARACTERS]}".removesuffix(": ")
 
 
 def _may_have_changed(event: Event) -> bool:

@@ -34,7 +34,8 @@ class RevertPlanner(Struct, frozen=True):
             while True:
                 plan = await helper.ask("plan", scope=scope)
                 latest, log, to_seq = plan["latest"], None, 0
-                record = await self.store.get_loop(LOCAL_USER.tenant, latest["loop"] or "")
+                owner = plan["resuming"]["loop_id"] if plan["resuming"] else latest["loop"] or ""
+                record = await self.store.get_loop(LOCAL_USER.tenant, owner)
                 log = await self._read_idle(record) if record else None
                 if plan["resuming"] or not latest["conversation"]:
                     break
@@ -45,7 +46,7 @@ class RevertPlanner(Struct, frozen=True):
                     break
                 scope["passed_over"].append(latest["request"])
             redo, last_seq = latest["source"] == "revert", record.last_seq if record else 0
-            purpose = Purpose("undo", os.urandom(8).hex(), last_seq, to_seq, redo=redo)
+            purpose = Purpose("undo", os.urandom(8).hex(), owner, last_seq, to_seq, redo=redo)
             purpose = Purpose(**plan["resuming"]) if plan["resuming"] else purpose
             gone = log.irreversible(plan["seq"]) if log and plan["seq"] and not redo else []
             line = f"{'restore':<8}the conversation, as it was before the rewind" if to_seq else ""
@@ -69,7 +70,7 @@ class RevertPlanner(Struct, frozen=True):
             plan = await helper.ask("plan", scope=scope)
             if plan["resuming"]:
                 purpose = Purpose(**plan["resuming"])
-                if (plan["latest"]["loop"], purpose.number) != (record.id, number):
+                if (purpose.loop_id, purpose.number) != (record.id, number):
                     raise BadRequest(
                         f"An earlier {purpose.kind} did not finish. `fuse undo` finishes it."
                     )
@@ -79,7 +80,7 @@ class RevertPlanner(Struct, frozen=True):
             else:
                 to_seq = 0 if only == "files" else request.seq
                 purpose = Purpose(
-                    "rewind", os.urandom(8).hex(), record.last_seq, to_seq, fork, number
+                    "rewind", os.urandom(8).hex(), record.id, record.last_seq, to_seq, fork, number
                 )
             gone = log.irreversible(request.seq) if request else []
             if request and spans and log.lacks_checkpoints(plan["covered"], request.seq):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import anyio
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from fuse_daemon.core.errors import BadRequest, FuseError
 from fuse_daemon.core.events import Json
@@ -24,6 +25,7 @@ class Purpose(Struct, frozen=True):
     # `undo` or `rewind`.
     kind: str
     id: str
+    loop_id: str
     # The conversation's last event when the revert was planned.
     after_seq: int
     # The conversation goes back to before this event. 0 leaves it.
@@ -79,13 +81,13 @@ class Revert(Struct, frozen=True):
 
         In the answer, `whole` is false if a part could not be done.
         """
-        plan, purpose, log = self.plan, self.purpose, self.log
-        loop_id = log.record.id if log else plan["latest"]["loop"]
+        plan, purpose, loop_id = self.plan, self.purpose, self.purpose.loop_id
         record = {
-            "loop": loop_id,
+            # A fork's revert is the fork's to undo, and comes before all of its events.
+            "loop": purpose.id if purpose.fork else loop_id,
+            "seq": -1 if purpose.fork else purpose.after_seq,
             "request": purpose.id,
-            "seq": purpose.after_seq,
-            "purpose": {name: getattr(purpose, name) for name in purpose.__struct_fields__},
+            "purpose": asdict(purpose),
             "conversation": bool(purpose.to_seq) and not purpose.fork,
         }
         order = {"scope": self.scope, "digest": plan["digest"], "record": record}
@@ -111,7 +113,7 @@ class Revert(Struct, frozen=True):
         whole = not (done["count"] or plan["damaged"])
         lines += self._outcome(plan["count"] - done["count"], moved, whole)
         outcome = {"applied": True, "whole": whole, "lines": lines}
-        return self.describe() | outcome | {"loop_id": purpose.id if purpose.fork else loop_id}
+        return self.describe() | outcome | {"loop_id": record["loop"]}
 
     async def _move_conversation(self) -> bool:
         purpose = self.purpose
