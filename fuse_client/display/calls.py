@@ -72,6 +72,12 @@ def thought_line(thinking: str, width: int, unfold: str) -> str:
     return clip(f"∴ Thought: {start}", max(width - len(note), 12)) + note
 
 
+def rewind_text(rewind: Json) -> str:
+    if rewind["request"]:
+        return f"The model forgets request {rewind['request']} and all that followed it."
+    return "The model again knows what the last rewind took out."
+
+
 def retry_text(retry: Json) -> str:
     seconds = max(retry["wait_seconds"], 1)
     return f"{one_line(retry['reason']).rstrip('.')}. Trying again in {seconds:.0f}s."

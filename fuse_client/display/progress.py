@@ -11,6 +11,7 @@ from fuse_client.display.calls import (
     diff_lines,
     job_end_text,
     retry_text,
+    rewind_text,
     summary,
     text_lines,
     thought_line,
@@ -135,6 +136,8 @@ class ProgressPrinter:
                 return [paint(line, "yellow") for line in text_lines(payload["text"])]
             case "error":
                 return [paint(one_line(payload["err"]), "yellow")]
+            case "conversation.rewind":
+                return [paint(rewind_text(payload), "dim")]
             case "context.summarize":
                 return [paint("Summarized the earlier turns to make room.", "dim")]
         return []

@@ -6,6 +6,7 @@ from fuse_client.display.calls import (
     diff_lines,
     job_end_text,
     retry_text,
+    rewind_text,
     summary,
     text_lines,
     thought_line,
@@ -114,6 +115,8 @@ class Transcript:
             case "context.summarize":
                 before, after = payload["tokens_before"], payload["tokens_after"]
                 say(f"Compacted the conversation from {before:,} to {after:,} tokens.", "dim")
+            case "conversation.rewind":
+                say(rewind_text(payload), "dim")
             case "error":
                 self._error(payload["err"])
             case "loop.parked" | "loop.finished":

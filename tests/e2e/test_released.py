@@ -105,3 +105,19 @@ def test_its_checkpoints_still_undo_and_redo(released, fuse, model):
     [undone] = (s["loop_id"] for s in released["sessions"] if s["title"] == "write a draft")
     fuse.run("--resume", undone, "where is it?")
     assert "draft.txt" in model.requests[-1]["messages"][-2]["content"]
+
+
+def test_its_requests_rewind_even_one_that_never_ended(released, fuse):
+    [record] = fuse.fuse_home.glob(f"checkpoints/v1/*/loops/{released['loop_id']}.json")
+    stored = json.loads(record.read_text())
+    del stored["requests"][-1]["after"]
+    record.write_text(json.dumps(stored))
+    (fuse.workspace / "ignored.log").write_text("There all along, for all that anyone knows.")
+
+    assert "never ended" in fuse.run("rewind", "2", "--yes").stdout
+    assert (fuse.workspace / "first.txt").exists()
+    fuse.run("rewind", "1", "--yes")
+
+    names = sorted(path.name for path in fuse.workspace.rglob("*.*") if ".git" not in str(path))
+    assert names == ["app.py", "ignored.log", "key.txt", "notes.txt"]
+    assert (fuse.workspace / "src/app.py").read_text() == "x = 1\n"

@@ -214,6 +214,7 @@ class HostedLoop:
         self.record = replace(self.record, status="parked")
         await self.journal.emit(event, parked, status="parked", consumed=[mail.id])
         await refold(history, self._store, self.record.id)
+        self.journal.state.context_tokens = history.estimated_tokens + history.uncounted_tokens
 
     async def _park(self, status: Status, content: str) -> None:
         parked = LoopParked(self.parts.agent.history.turn, content, status)

@@ -5,10 +5,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.engine.hosting.moves import current_folder
 from fuse_daemon.features.checkpoints.conversation import ConversationLog
 from fuse_daemon.features.checkpoints.manager import CheckpointManager
 from fuse_daemon.features.checkpoints.revert import Purpose, Revert
@@ -97,7 +99,9 @@ class RevertPlanner(Struct, frozen=True):
     async def _read_idle(self, record: LoopRecord) -> ConversationLog:
         if record.status == "running" and record.holder:
             raise BadRequest(f"Conversation {record.id} is still at work. Wait for it, or stop it.")
-        return await ConversationLog.read(self.store, record)
+        # It refuses if another folder has taken the place of the conversation's.
+        folder = current_folder(record, self.manager.workspace)
+        return await ConversationLog.read(self.store, replace(record, workspace=str(folder)))
 
 
 def _conversation_line(purpose: Purpose, requests: int) -> str:
