@@ -110,7 +110,7 @@ def test_its_checkpoints_still_undo_and_redo(released, fuse, model):
 def test_its_requests_rewind_even_one_that_never_ended(released, fuse):
     [record] = fuse.fuse_home.glob(f"checkpoints/v1/*/loops/{released['loop_id']}.json")
     stored = json.loads(record.read_text())
-    del stored["requests"][-1]["after"]
+    del stored["requests"][-1]["after"], stored["requests"][-1]["unfinished"]
     record.write_text(json.dumps(stored))
     (fuse.workspace / "ignored.log").write_text("There all along, for all that anyone knows.")
 
