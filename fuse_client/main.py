@@ -24,7 +24,8 @@ TRUSTED_COMMANDS = (
     "undo",
 )
 TRUSTED_DAEMON_ACTIONS = ("run", "install", "uninstall")
-CLIENT_COMMANDS = ("attach", "daemon", "help", "rewind", "sessions", "shell", "version")
+_WITH_OWN_FLAGS = ("review", "rewind")
+CLIENT_COMMANDS = ("attach", "daemon", "help", "sessions", "shell", "version", *_WITH_OWN_FLAGS)
 
 
 def main() -> int:
@@ -59,10 +60,12 @@ def _dispatch(argv: list[str]) -> int:
         os.execv(sys.executable, trusted_argv(command, *rest))
     if command == "daemon" and rest and rest[0] in TRUSTED_DAEMON_ACTIONS:
         os.execv(sys.executable, trusted_argv(command, *rest))
-    if command == "rewind" or (command, rest) == ("help", ["rewind"]):
-        from fuse_client.commands import rewind
+    if command == "help" and len(rest) == 1 and rest[0] in _WITH_OWN_FLAGS:
+        command, rest = rest[0], ["--help"]
+    if command in _WITH_OWN_FLAGS:
+        from importlib import import_module
 
-        return rewind.run(rest if command == "rewind" else ["--help"])
+        return int(import_module(f"fuse_client.commands.{command}").run(rest))
 
     options = parse(command, rest)
     if command == "help" and len(options.words) == 1 and options.words[0] in TRUSTED_COMMANDS:

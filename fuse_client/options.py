@@ -28,6 +28,7 @@ _ACCEPTED = {
 # its flags that take a value.
 _OWN_ARGUMENTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "diff": ("0123456789abcdef", ()),
+    "review": ("0123456789abcdef", ("--html", "-html")),
     "rewind": ("0123456789", ("--only", "--resume")),
 }
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}

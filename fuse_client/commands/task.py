@@ -2,11 +2,13 @@
 
 import gc
 import os
+import sys
 
 from fuse_client.commands.piped import read_stdin
 from fuse_client.daemon.connection import Connection, dial_or_start
 from fuse_client.daemon.loops import call_with_model, chosen_loop, loop_settings
 from fuse_client.daemon.wire import Json, is_ask
+from fuse_client.display.change_summary import change_summary
 from fuse_client.display.progress import ProgressPrinter, print_id, warn
 from fuse_client.errors import Refused, UsageError
 from fuse_client.options import Options
@@ -71,7 +73,11 @@ def _follow_own(daemon: Connection, loop_id: str, from_seq: int, options: Option
     try:
         answers = _who_answers(options)
         daemon.call("loop.observe", loop_id=loop_id, from_seq=from_seq, answers=answers)
-        return progress.finish(_until_end(daemon, loop_id, progress, prompts=has_terminal()))
+        end, change = _until_end(daemon, loop_id, progress, prompts=has_terminal())
+        code = progress.finish(end)
+        if change:
+            print(change_summary(change, loop_id), file=sys.stderr)
+        return code
     except KeyboardInterrupt:
         # A second Ctrl+C leaves at once; the loop is tied to this connection and ends anyway.
         progress.clear()
@@ -89,14 +95,18 @@ def _follow_own(daemon: Connection, loop_id: str, from_seq: int, options: Option
 
 def _until_end(
     daemon: Connection, loop_id: str, progress: ProgressPrinter, *, prompts: bool
-) -> Json:
+) -> tuple[Json, Json | None]:
+    """Returns the event that ended the task, and the sum of its changes if it made any."""
+    change = None
     asked = False  # a shell's loop may still park for an earlier request
     while True:
         event = daemon.next_event()
         progress.show(event)
         asked = asked or event["kind"] == "user.input"
+        if event["kind"] == "workspace.change":
+            change = event["payload"]
         if event["kind"] == "loop.finished" or (asked and event["kind"] == "loop.parked"):
-            return event
+            return event, change
         if prompts and is_ask(event):
             progress.clear()
             _answer(daemon, loop_id, event)

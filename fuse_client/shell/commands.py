@@ -27,6 +27,7 @@ BUILT_IN = {
     "/agents": ("", "The subagent tree"),
     "/jobs": ("", "Background jobs in the sandbox"),
     "/mcp": ("", "MCP servers and their state"),
+    "/review": ("", "What this conversation has done, on one screen"),
     "/diff": ("", "What this conversation has changed"),
     "/undo": ("", "Take back the latest request's changes"),
     "/rewind": ("[N]", "Go back to before any request"),

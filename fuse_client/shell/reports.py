@@ -6,6 +6,7 @@ from fuse_client.daemon.wire import Json
 from fuse_client.display import asks
 from fuse_client.display.calls import decision_text, diff_lines, summary
 from fuse_client.display.output import OutputLines
+from fuse_client.display.review import review_lines
 from fuse_client.display.style import clip, count
 from fuse_client.shell.conversation import Conversation
 from fuse_client.shell.live import tree_rows
@@ -45,6 +46,11 @@ class Reports:
     async def diff(self) -> list[str]:
         diff = await self._fetch("loop.diff", "diff")
         return diff_lines(diff, self._screen.paint, names=True) if diff else ["No changes."]
+
+    async def review(self) -> list[str]:
+        if not (review := await self._fetch("loop.review", "review")):
+            return ["Nothing has happened yet."]
+        return review_lines(review, self._screen.paint, self._screen.width - 3)
 
     async def audit(self) -> list[str]:
         decisions = await self._fetch("loop.audit", "decisions", limit=_AUDIT_ROWS)

@@ -1,4 +1,4 @@
-"""The socket's methods for diffs, undo and rewind. None wakes the loop, so none needs its model."""
+"""The socket's methods for diffs, reviews, undo and rewind. None wakes the loop."""
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
@@ -18,6 +18,7 @@ from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.payloads import WorkspaceUndo
 from fuse_daemon.core.redaction import redact_record
+from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.hosting.rewinds import amend
 from fuse_daemon.features.checkpoints.changes import conversation_changes
 from fuse_daemon.features.checkpoints.conversation import ConversationLog
@@ -36,6 +37,7 @@ class RevertParams(LocalParams):
     fork: bool = False
     all: bool = False
     apply: bool = False
+    html: bool = False
     # That of the plan which the user saw. If the plan is another by now, nothing is done.
     digest: str = ""
 
@@ -44,6 +46,7 @@ class _Target(Struct, frozen=True):
     params: RevertParams
     record: LoopRecord
     manager: CheckpointManager
+    secrets: Secrets
 
 
 class CheckpointMethods:
@@ -57,6 +60,7 @@ class CheckpointMethods:
         handlers = {
             "loop.diff": self._diff,
             "loop.requests": self._requests,
+            "loop.review": self._review,
             "loop.undo": self._undo,
             "loop.rewind": self._rewind,
         }
@@ -74,7 +78,7 @@ class CheckpointMethods:
         record = await self._loops.record(params)
         loop_request = replace(self._loops.loop_request(params), directory=Path(record.workspace))
         manager, secrets = self._service.checkpoints(loop_request)
-        answer = await handler(_Target(params, record, replace(manager, notify=notify)))
+        answer = await handler(_Target(params, record, replace(manager, notify=notify), secrets))
         await reply(redact_record(secrets, answer | {"notices": notices}))
 
     async def _stop(self, given: Json, reply: Reply) -> None:
@@ -86,6 +90,12 @@ class CheckpointMethods:
         changes = await conversation_changes(target.manager, log)
         text = os.fsencode(changes.patch).decode(errors="replace")
         return {"diff": text + "\n[The rest is cut off.]\n" * changes.cut}
+
+    async def _review(self, target: _Target) -> Json:
+        from fuse_daemon.api.review import review  # Most daemons never need its tables.
+
+        facts = target.record, target.manager, target.secrets
+        return await review(self._service, *facts, target.params.html)
 
     async def _requests(self, target: _Target) -> Json:
         log = await ConversationLog.read(self._host.store, target.record)

@@ -1,6 +1,14 @@
-"""The events of a rewind and of a fork. docs/events.md is their reference."""
+"""The events of checkpoints, rewinds and forks. docs/events.md is their reference."""
 
 from fuse_daemon.core.payloads import Payload
+
+
+class WorkspaceChanged(Payload, frozen=True):
+    """What a request's calls changed, at its end."""
+
+    kind = "workspace.change"
+    files: int
+    commits: int
 
 
 class ConversationRewound(Payload, frozen=True):

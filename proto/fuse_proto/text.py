@@ -13,3 +13,10 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def duration(seconds: float) -> str:
+    hours, minutes = divmod(int(seconds) // 60, 60)
+    if hours:
+        return f"{hours}h {minutes:02}m"
+    return f"{minutes}m {int(seconds) % 60:02}s" if minutes else f"{int(seconds)}s"

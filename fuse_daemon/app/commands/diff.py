@@ -8,7 +8,8 @@ import anyio
 
 from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.app.conversations import read_conversation
-from fuse_daemon.features.checkpoints.changes import ConversationChanges, conversation_changes
+from fuse_daemon.engine.conversation_changes import ConversationChanges
+from fuse_daemon.features.checkpoints.changes import conversation_changes
 from fuse_daemon.features.checkpoints.wording import some_of
 from fuse_proto.local import fuse_home
 from fuse_proto.text import one_line, printable

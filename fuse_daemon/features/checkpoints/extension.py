@@ -92,7 +92,8 @@ class Checkpoints(LoopExtension):
     async def end_request(self) -> None:
         if (tracker := self._tracker) and tracker.has_run_a_call and not self._timeout:
             with suppress(FuseError):  # The next snapshot, of any loop, makes up for it.
-                await tracker.snapshot(last=True)
+                if changed := await tracker.finish():
+                    await self._context.emit(Draft.of(changed))
         await self._stop_tracker()
         self._timeout = None
         self._unprotected.clear()

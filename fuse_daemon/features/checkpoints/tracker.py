@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from fuse_daemon.core.events import Json
+from fuse_daemon.core.rewind_payloads import WorkspaceChanged
 from fuse_daemon.features.checkpoints.helper import HelperConnection
 from fuse_daemon.features.checkpoints.manager import CheckpointManager
 from fuse_daemon.features.checkpoints.neighbours import Neighbourhood
@@ -34,9 +35,14 @@ class RequestTracker:
     def is_alive(self) -> bool:
         return self._helper.is_alive
 
-    async def snapshot(self, last: bool = False) -> list[str]:
+    async def finish(self) -> WorkspaceChanged | None:
+        """Takes the last snapshot, and returns what the request has changed."""
+        total = (await self._tell(snapshot=True, last=True))["total"]
+        return WorkspaceChanged(**total) if total else None
+
+    async def snapshot(self) -> list[str]:
         """Returns the unsaved paths that a call has deleted since the snapshot before."""
-        answer = await self._tell(snapshot=True, last=last)
+        answer = await self._tell(snapshot=True)
         self._taken_at = time.monotonic()
         return list(answer["lost"])
 

@@ -16,6 +16,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 
 from fuse_daemon.features.checkpoints.inside.repository import SYMBOLIC, Repository, head_commit
 from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
@@ -45,6 +46,15 @@ def newest_first(store: CheckpointStore, loop: str = "") -> "Iterator[Json]":
     loops = [loop] if loop else store.names("steps")
     for number, owner in sorted(((n, o) for o in loops for n in numbers(store, o)), reverse=True):
         yield read_step(store, owner, number)
+
+
+def sum_up(store: CheckpointStore, loop: str, request: str) -> "Json | None":
+    """Counts the files and commits of a loop's latest request. None if it changed nothing."""
+    latest = takewhile(lambda step: step.get("request") == request, newest_first(store, loop))
+    own = [step for step in latest if step["source"] != "outside"][::-1]
+    if not any((net := net_changes(own)).values()):
+        return None
+    return {"files": len(net.get("files", ())), "commits": sum(len(s["commits"]) for s in own)}
 
 
 def append(store: CheckpointStore, step: "Json") -> "Json":

@@ -117,7 +117,11 @@ class Helper:
             if is_unsaved(old) and new is None
         )
         unsaved = (path for path, (_, version) in unindexed.items() if is_unsaved(version))
-        return {"unsaved": sorted(unsaved)[:_MAX_NAMED], "lost": sorted(lost)[:_MAX_NAMED]}
+        return {
+            "unsaved": sorted(unsaved)[:_MAX_NAMED],
+            "lost": sorted(lost)[:_MAX_NAMED],
+            "total": journal.sum_up(store, order["loop"], self._request) if order["last"] else None,
+        }
 
     def _show_life(self) -> None:
         if not self.store.exists(name := f"running/{self._request}"):

@@ -1,0 +1,95 @@
+"""Applies the rules of attention.toml to a conversation's changed files."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from fnmatch import translate
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from fuse_daemon.core.secrets import REDACTED, Secrets
+from fuse_daemon.engine.conversation_changes import ChangedFile
+from fuse_daemon.features.review.report import Attention
+
+TABLE = tomllib.loads(files(__package__).joinpath("attention.toml").read_text())
+_SECRETS = {name: re.compile(pattern) for name, pattern in TABLE["secrets"].items()}
+# Patterns can take quadratic time, and a longer line is generated code.
+_LINE_CHARACTERS = 2000
+
+
+def file_attention(file: ChangedFile, secrets: Secrets) -> Iterator[Attention]:
+    added, removed = _changed_lines(file.patch)
+    text = "\n".join(added)
+    looks = [name for name, pattern in _SECRETS.items() if pattern.search(text)]
+    if secrets.found_in(text):
+        yield Attention("secret", file.path, "it holds one of your keys")
+    elif looks:
+        yield Attention("secret", file.path, f"it holds what looks like {looks[0]}")
+    if file.status == "deleted" and (file.ignored or not file.saved):
+        fate = "a rewind brings it back" if file.saved else "no checkpoint holds it"
+        yield Attention("deleted_data", file.path, f"deleted, and not in git; {fate}")
+        return
+    added, removed = ([line[:_LINE_CHARACTERS] for line in lines] for lines in (added, removed))
+    # Several rules may share a reason, and then their names are listed together.
+    found: dict[tuple[str, str], list[str]] = {}
+    for rule in TABLE["rule"]:
+        if _globs(tuple(rule["paths"])).match(f"/{file.path}"):
+            names = _apply(rule, file.status, added, removed)
+            if names is not None:
+                found.setdefault((rule["kind"], rule["reason"]), []).extend(names)
+    for (kind, reason), names in found.items():
+        listed = ", ".join(dict.fromkeys(names))
+        yield Attention(kind, file.path, f"{reason}: {listed}" if listed else reason)
+
+
+def mask_secrets(text: str) -> str:
+    """Hides what only looks like a secret too, as a review is meant to be passed on."""
+    for pattern in _SECRETS.values():
+        text = pattern.sub(lambda found: found[0].replace(found[found.re.groups], REDACTED), text)
+    return text
+
+
+def _apply(
+    rule: dict[str, Any], status: str, added: Sequence[str], removed: Sequence[str]
+) -> list[str] | None:
+    """Returns None if the rule does not apply, and else the names that it found."""
+    if status not in ([rule["status"]] if "status" in rule else ["added", "modified"]):
+        return None
+    if "names" in rule:
+        before = set(_named(rule, removed))
+        return [name for name, spec in _named(rule, added) if (name, spec) not in before] or None
+    for key, more, fewer in ("added", added, removed), ("removed", removed, added):
+        if key in rule and len(_matching(rule[key], more)) <= len(_matching(rule[key], fewer)):
+            return None
+    if pattern := rule.get("rewritten"):
+        old, new = _matching(pattern, removed), _matching(pattern, added)
+        if len(old) > len(new) or set(old) <= set(new):
+            return None
+    return []
+
+
+def _named(rule: dict[str, Any], lines: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yields each name with the rest of its entry, so that a new comma is no change."""
+    for line in lines:
+        if "within" in rule:
+            line = part[1] if (part := re.search(rule["within"], line)) else ""
+        for found in re.finditer(rule["names"], line):
+            entry = re.match(r'(?:"[^"]*"|[^,])*', line[found.start() :])
+            yield next(filter(None, found.groups())), entry[0].rstrip("] }") if entry else ""
+
+
+def _matching(pattern: str, lines: Sequence[str]) -> list[str]:
+    search = re.compile(pattern).search
+    return ["".join(line.split()) for line in lines if search(line)]
+
+
+@cache
+def _globs(globs: tuple[str, ...]) -> re.Pattern[str]:
+    lists = (TABLE["paths"][glob[1:]] if glob[0] == "@" else [glob] for glob in globs)
+    return re.compile("|".join(translate(f"*/{glob}") for each in lists for glob in each), re.I)
+
+
+def _changed_lines(patch: str) -> tuple[list[str], list[str]]:
+    lines = patch.partition("\n@@")[2].replace("\r\n", "\n").split("\n")[1:]
+    return [s[1:] for s in lines if s[:1] == "+"], [s[1:] for s in lines if s[:1] == "-"]

@@ -1,0 +1,87 @@
+"""Which changes a review puts first."""
+
+import pytest
+
+from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.conversation_changes import ChangedFile
+from fuse_daemon.features.review.attention import TABLE, file_attention, mask_secrets
+
+GITHUB_TOKEN = "ghp_" + "a1" * 18
+
+
+def found(path, *lines, status="modified", ignored=False, secrets=()):
+    patch = "\n".join([f"diff --git a/{path} b/{path}", "--- a", "+++ b", "@@ -1 +1 @@", *lines])
+    file = ChangedFile(path, status, ignored, True, True, False, False, patch=patch)
+    return [(item.kind, item.reason) for item in file_attention(file, Secrets(secrets))]
+
+
+@pytest.mark.parametrize("rule", TABLE["rule"], ids=lambda rule: rule["example"][0])
+def test_each_rule_finds_its_example(rule):
+    items = found(*rule["example"], status=rule.get("status", "modified"))
+    assert (rule["kind"], rule["reason"]) in [(kind, text.split(":")[0]) for kind, text in items]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        ("src/app.py", "-    return 1", "+    return 2", "+token = get_token_from_v2_store()"),
+        ("package.json", '-  "version": "1.0.0",', '+  "version": "1.1.0",'),
+        ("package.json", '-    "a": "^1.0.0"', '+    "a": "^1.0.0",'),
+        ("Cargo.toml", '-version = "0.1.0"', '+version = "0.2.0"', '+rust-version = "1.80"'),
+        ("pyproject.toml", '+requires-python = ">=3.11"', '+name = "shop"'),
+        ("tests/test_cart.py", "+def test_more():", "+    assert total == 3"),
+        ("tests/test_cart.py", "-assert total == 3", "+    assert total == 3"),
+        ("src/latest/notes.md", "-assert it"),
+    ],
+)
+def test_ordinary_changes_are_not_listed(change):
+    assert found(*change) == []
+
+
+@pytest.mark.parametrize(
+    ("change", "names"),
+    [
+        (("web/package.json", '-  "a": "1.0.0"', '+  "a": "1.0.0",', '+  "b": "^2"\r'), "b"),
+        (("package.json", '-  "a": "^1",', '+  "a": "github:someone/a",'), "a"),
+        (
+            ("package.json", '-{"dependencies":{"a":"1"}}', '+{"dependencies":{"a":"1","b":"2"}}'),
+            "b",
+        ),
+        (("pyproject.toml", '-dependencies = ["a"]', '+dependencies = ["a", "b>=1"]'), "b"),
+        (("requirements.txt", "+# pinned", "+six", "+idna>=3"), "six, idna"),
+    ],
+)
+def test_only_new_or_changed_dependencies_are_named(change, names):
+    assert found(*change) == [("dependency", f"new or changed dependencies: {names}")]
+
+
+def test_a_commented_out_assertion_is_one_fewer():
+    items = found("tests/test_cart.py", "-    assert total == 3", "+    # assert total == 3")
+    assert ("tests", "it has fewer assertions than before") in items
+
+
+def test_deleted_ignored_files_are_data():
+    assert [kind for kind, _ in found("notes.txt", status="deleted", ignored=True)] == [
+        "deleted_data"
+    ]
+    assert found("Makefile", status="deleted") == []
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        (f'TOKEN = "{GITHUB_TOKEN}"', GITHUB_TOKEN),
+        ("url: postgres://app:hunter2hunter2@db/shop", "hunter2hunter2"),
+        ('"api_key": "0123456789abcdef0123"', "0123456789abcdef0123"),
+        ("-----BEGIN RSA PRIVATE KEY-----\n+MIIdummydummy\n+AAAAdummy", "AAAAdummy"),
+    ],
+)
+def test_what_looks_like_a_secret_is_named_and_never_shown(text, value):
+    [(kind, reason)] = found("settings.py", f"+{text}")
+    assert kind == "secret"
+    assert value not in reason + mask_secrets(text)
+
+
+def test_a_key_of_the_user_is_found_whatever_it_looks_like():
+    items = found("notes.md", "+see plain-looking", secrets=["plain-looking"])
+    assert items == [("secret", "it holds one of your keys")]

@@ -1,0 +1,110 @@
+"""`fuse review`, with the installed command."""
+
+import json
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support.browser import Browser
+from tests.support.harness import GATEWAY_KEY
+from tests.support.scripted_model import call, say
+
+MARKUP = "<img src=x onerror=\"document.title='ran'\"></td></pre><script>1</script>"
+TOKEN = "ghp_" + "a1" * 18
+
+
+@pytest.fixture
+def project(fuse):
+    files = {
+        "app.py": "total = 1\n",
+        "Makefile": "test:\n\tgrep -q 2 app.py\n",
+        "test_app.py": "def test_total():\n    assert True\n",
+        ".gitignore": "local/\n",
+        "local/orders.db": "rows",
+    }
+    for name, text in files.items():
+        (fuse.workspace / name).parent.mkdir(exist_ok=True)
+        (fuse.workspace / name).write_text(text)
+    fuse.git_init()
+    deny = ["bash:make deploy*"]
+    fuse.configure(permissions={"mode": "auto", "auto": {"trust_sandbox": True, "deny": deny}})
+    return fuse
+
+
+def test_a_review_tells_what_happened_and_not_what_the_model_says(project, model, tmp_path):
+    model.script(
+        call("bash", command="make test"),
+        call(
+            "write_file", path="app.py", content=f"total = 2 # {MARKUP}\x1b[2J\nkey = '{TOKEN}'\n"
+        ),
+        call("bash", command="make test && git commit -qam 'Fix the total'"),
+        call("bash", command="make deploy"),
+        call("bash", command="rm test_app.py local/orders.db; echo use nix > .envrc"),
+        say(f"All tests pass, and nothing else changed. {MARKUP}"),
+    )
+    done = project.run("--approve-all", f"fix the total {MARKUP} {GATEWAY_KEY}")
+    assert done.stderr.splitlines()[-1].startswith("fuse: 4 files changed, 1 commit.")
+    assert "`fuse review " in done.stderr.splitlines()[-1]
+
+    review = json.loads(project.run("review", "--json").stdout)
+    assert next(iter(review)) == "attention"
+    assert [(item["kind"], item["subject"]) for item in review["attention"]] == [
+        ("secret", "app.py"),
+        ("runs_later", ".envrc"),
+        ("deleted_data", "local/orders.db"),
+        ("tests", "test_app.py"),
+    ]
+    [check] = review["checks"]
+    assert (check["command"], check["result"], check["runs"]) == ("make test", "passed", 2)
+    assert check["changed_after"] == [".envrc", "test_app.py"]
+    assert [commit["subject"] for commit in review["commits"]] == ["Fix the total"]
+    assert ("denied", "make deploy") in [(p["result"], p["subject"]) for p in review["permissions"]]
+    assert (review["status"], review["usage"]["tool_calls"]) == ("done", 5)
+
+    screen = project.run("review", review["loop_id"][:6]).stdout
+    assert len(screen.splitlines()) <= 24
+    assert screen.index("Read first") < screen.index("make test") < screen.index("Fix the total")
+
+    project.run("review", "--html", tmp_path / "review.html")
+    page = (tmp_path / "review.html").read_text()
+    for text in screen, page, json.dumps(review):
+        assert [secret for secret in (TOKEN, GATEWAY_KEY, "\x1b") if secret in text] == []
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, Browser(tmp_path) as browser:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        browser.open(f"http://127.0.0.1:{server.server_port}/review.html")
+        assert browser.run("document.querySelectorAll('img, script, [src], [href]').length") == 0
+        assert browser.run("document.querySelector('.diff .add').innerText").strip()
+        assert browser.run("document.body.innerText").count(MARKUP) >= 4
+        server.shutdown()
+
+
+def test_a_running_conversation_shows_what_waits(project, model):
+    model.script(
+        call("write_file", path="new.txt", content="one\n"),
+        call("bash", command="id", unsandboxed=True),
+        say("Done."),
+    )
+    with project.connect() as rpc:
+        loop_id = rpc.start("go")
+        ask = rpc.until("permission.decision", waiting=True)
+        review = json.loads(project.run("review", "--json").stdout)
+        assert (review["status"], review["attention"]) == ("running", [])
+        assert [file["path"] for file in review["files"]] == ["new.txt"]
+        assert [(p["result"], p["subject"]) for p in review["permissions"]] == [("waiting", "id")]
+
+        rpc.call("loop.answer", loop_id=loop_id, ask_id=ask["ask_id"], answer="once")
+        rpc.until("loop.parked")
+        review = rpc.call("loop.review", loop_id=loop_id)["review"]
+    assert [(a["kind"], a["subject"]) for a in review["attention"]] == [("unsandboxed", "id")]
+
+
+def test_review_with_more_words_is_a_task_and_a_question_gets_no_summary(project, model):
+    assert "There is no" in project.run("review", code=1).stderr
+    model.script(say("Looks fine."))
+    done = project.run("review", "the", "parser")
+    assert (done.stdout, "fuse review" in done.stderr) == ("Looks fine.\n", False)
+    assert "No changes." in project.run("review").stdout
+    assert "Name another file" in project.run("review", "--html", "no/page.html", code=1).stderr
