@@ -4,8 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import httpx2
-from mcp.client._message_kind import MESSAGE_KIND_EXTENSION
-from mcp.client._transport import TransportStreams
+import msgspec
 from mcp.client.oauth import Challenge, OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
@@ -14,7 +13,13 @@ from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.features.mcp.credentials import Credentials
 from fuse_daemon.features.mcp.dialer import Dialer
 from fuse_daemon.features.mcp.encoding import mark_invalid
-from fuse_daemon.features.mcp.link import CURRENT_REQUEST, MAX_MESSAGE, TOO_LARGE, ServerLink
+from fuse_daemon.features.mcp.link import (
+    CURRENT_REQUEST,
+    MAX_MESSAGE,
+    TOO_LARGE,
+    ServerLink,
+    TransportStreams,
+)
 from fuse_daemon.features.mcp.owner import Owner
 from fuse_daemon.services.pacing import PacedStream
 
@@ -25,6 +30,19 @@ _PROMPTED = b"\n" * 100
 _MAYBE_NEWER = (
     "`transport: http` and `sse` mean the old SSE transport; most servers need `streamable-http`."
 )
+
+
+class _Envelope(msgspec.Struct):
+    method: str
+    id: int | str
+
+
+def _is_request(body: bytes) -> bool:
+    """Whether a JSON-RPC message is a request, and not a reply or a notification."""
+    try:
+        return bool(msgspec.json.decode(body, type=_Envelope).method)
+    except msgspec.DecodeError:
+        return False
 
 
 class Rejected(OAuthError):
@@ -83,7 +101,7 @@ class _Wire(Dialer):
             self._link.end("It redirected to another origin. If you trust that, make it its `url`.")
             raise httpx2.ConnectError(self._link.reason)
         posting, exchange = request.method == "POST", CURRENT_REQUEST.get()
-        if request.extensions.get(MESSAGE_KIND_EXTENSION) == "request":
+        if posting and _is_request(request.content):
             self._link.renew_allowance()
             if exchange:
                 exchange.status = 0

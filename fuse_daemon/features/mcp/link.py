@@ -1,6 +1,7 @@
 """The state of one connection, which the transport and `ServerConnection` share."""
 
 from contextvars import ContextVar
+from typing import Any
 
 import anyio
 from msgspec import Struct, field
@@ -14,6 +15,9 @@ _WINDOW = 10
 _MAX_LINES = 5000
 _MAX_BYTES = 4 * MAX_MESSAGE
 _GOODBYE_SECONDS = 1
+
+# What a transport yields to the SDK: its streams to read and write. Their types are private there.
+TransportStreams = tuple[Any, Any]
 
 
 class RequestState(Struct):

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
-from mcp.client._transport import TransportStreams
 from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCRequest, jsonrpc_message_adapter
 from pydantic import ValidationError
@@ -16,7 +15,7 @@ from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.secrets import environment_secrets
 from fuse_daemon.features.mcp.confinement import confine
 from fuse_daemon.features.mcp.encoding import mark_invalid
-from fuse_daemon.features.mcp.link import MAX_MESSAGE, TOO_LARGE, ServerLink
+from fuse_daemon.features.mcp.link import MAX_MESSAGE, TOO_LARGE, ServerLink, TransportStreams
 from fuse_daemon.features.mcp.owner import Owner
 from fuse_sandbox.diagnosis import diagnose
 from fuse_sandbox.process import open_process
