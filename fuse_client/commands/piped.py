@@ -21,7 +21,12 @@ def read_stdin(*, required: bool) -> str:
         raise ClientError("the piped input is over 2 MiB. Save it to a file and name the file.")
     if b"\0" in data:
         raise ClientError("the piped input is not UTF-8 text. Convert it, or name the file.")
-    return data.decode("utf-8-sig", errors="replace")
+    text = data.decode("utf-8-sig", errors="replace")
+    if text.count("\ufffd") > data.count("\ufffd".encode()):
+        print(
+            "fuse: warning: bytes of the piped input are not UTF-8, and are lost.", file=sys.stderr
+        )
+    return text
 
 
 def _input_comes() -> bool:

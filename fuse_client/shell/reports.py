@@ -92,6 +92,8 @@ class Reports:
 
     def _audit_line(self, decision: Json) -> str:
         what = clip(summary(decision["tool"], decision.get("args")), 120)
+        if (decision.get("args") or {}).get("unsandboxed"):
+            what = f"[unsandboxed] {what}"
         why = self._screen.paint(decision_text(decision), "dim")
         return f"#{decision['seq']} {one_line(decision['tool'])} {what}  {why}"
 

@@ -35,6 +35,7 @@ def test_piped_input_joins_the_task(fuse, model):
     assert said(model) == "explain\n\na log\n"
     fuse.run(input="only this")
     assert said(model) == "only this"
+    assert "not UTF-8" in fuse.run(input="café", encoding="latin-1").stderr
 
     silent = fuse.spawn("go on", stdin=subprocess.PIPE)
     assert silent.wait(90) == 0
