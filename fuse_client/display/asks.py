@@ -39,6 +39,11 @@ def title(ask: Json) -> str:
 def approval_lines(ask: Json, paint: Paint) -> list[str]:
     args = dict(ask["args"]) if isinstance(ask.get("args"), dict) else {}
     lines = []
+    if ask["tool"] == "http":
+        # For a request, `diff` holds the start of its body.
+        body = text_lines(ask["diff"]) if ask.get("diff") else []
+        request = paint(one_line(ask["command"]), "bold")
+        return [request, *(paint("│ ", "dim") + line for line in body), *_reasons(ask, paint)]
     if ask["tool"] == "bash" and (command := str(args.pop("command", ask.get("command") or ""))):
         marked = _marked(command, ask.get("segments") or [], paint).split("\n")
         lines += [paint("> " if row else "$ ", "dim") + line for row, line in enumerate(marked)]

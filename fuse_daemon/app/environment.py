@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fuse_daemon.core.config.credentials import config_secrets
+from fuse_daemon.core.config.credentials import brokered_secrets, config_secrets
 from fuse_daemon.core.config.load import LoadedConfig, home_of, load_config
 from fuse_daemon.core.errors import BadRequest, Forbidden, Unavailable
 from fuse_daemon.core.principal import Principal
@@ -32,6 +32,10 @@ class LoopEnvironment(Struct, frozen=True):
         if self.identity.remote:
             return ()
         unprotected = ["The sandbox is off (sandbox.enabled): tools run with all your rights."]
+        if self.loaded.config.credentials or self.loaded.config.sandbox.network.read_only:
+            unprotected.append(
+                "`credentials` and `network.read_only` need the sandbox, and are off."
+            )
         return [
             *self.loaded.due_warnings(),
             *unprotected * (not self.loaded.config.sandbox.enabled),
@@ -46,6 +50,7 @@ def loop_environment(loop_request: LoopRequest, fuse_home: Path) -> LoopEnvironm
         raise BadRequest(f"The directory {workspace} no longer exists. Restore it, or start anew.")
     loaded = load_config(fuse_home, None if principal.remote else workspace, environment)
     known = [*environment_secrets(environment), *environment_secrets(os.environ)]
+    known += brokered_secrets(loaded.config, environment)
     secrets = Secrets(known + config_secrets(loaded.config))
     if not principal.remote:
         identity = replace(principal, subject=loaded.config.tool_identity.local_subject)

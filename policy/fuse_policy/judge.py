@@ -7,6 +7,8 @@ from msgspec.structs import replace
 from fuse_policy import tools
 from fuse_policy.connections import judge_connection
 from fuse_policy.findings import Finding, Level
+from fuse_policy.patterns import HTTP
+from fuse_policy.requests import judge_request
 from fuse_policy.restrictions import restricts_tool
 from fuse_policy.types import (
     NETWORK,
@@ -36,6 +38,8 @@ def judge(call: Call, settings: Settings, place: Place, grants: Collection[str] 
         from fuse_policy.fetch.floor import judge_fetch
 
         return judge_fetch(call, settings, grants)
+    if call.tool == HTTP:
+        return judge_request(call, settings, grants)
     if call.tool == NETWORK:
         return judge_connection(call, settings, grants)
     return decide([judge_segment(tools.inspect_call(call, settings, place), settings, grants)])

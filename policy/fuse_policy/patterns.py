@@ -6,7 +6,9 @@ from fnmatch import fnmatchcase
 
 from fuse_policy.types import BUILT_IN_TOOLS, NETWORK, Pattern
 
-KNOWN_TOOLS = (*BUILT_IN_TOOLS, "mcp", NETWORK)
+# Not a model's tool: a request that the credential broker has opened.
+HTTP = "http"
+KNOWN_TOOLS = (*BUILT_IN_TOOLS, "mcp", NETWORK, HTTP)
 _GLOB_CHARACTER = re.compile(r"[*?\[]")
 _CHARACTER_SET = re.compile(r"\[!?+.[^\]]*\]", re.DOTALL)
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[\w*?.-]+))(?::(?P<port>[0-9]{1,5}|\*))?")
@@ -32,6 +34,8 @@ def validate_pattern(text: str) -> None:
             raise ValueError(f"{text!r} names no tool; a command's pattern starts with `bash:`")
     if glob == "":
         raise ValueError(f"{text!r} has nothing after the colon; write `{tool}` or `{tool}:*`")
+    if tool == HTTP and glob and re.match(r"//|[^/]*://", glob):
+        raise ValueError(f"{text!r} holds a scheme; write `http:METHOD host/path`")
     if glob and "[" in _CHARACTER_SET.sub("", glob):
         raise ValueError(f"{text!r} has an unclosed `[`; close it, or write `[[]` for a plain one")
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, field
 
-from fuse_sandbox.egress.guard import ConnectionGuard
+from fuse_sandbox.egress.guard import ConnectionGuard, Target
+
+if TYPE_CHECKING:
+    from fuse_sandbox.egress.broker.host import BrokeredHost
 
 # On the sandbox's own loopback.
 PROXY_PORT = 19128
@@ -65,6 +68,8 @@ class Network(Struct, frozen=True):
     upstream: Mapping[str, str] = field(default_factory=dict)
     host_ports: tuple[int, ...] = ()
     publish_ports: tuple[int, ...] = ()
+    # Returns nothing for a host whose connections pass unopened.
+    brokered: Callable[[Target], "BrokeredHost | None"] = lambda target: None
 
     __repr__ = object.__repr__  # It holds secrets.
 

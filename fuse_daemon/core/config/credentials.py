@@ -13,7 +13,16 @@ _PUBLIC_HEADERS = ("accept", "content-type", "user-agent", "referer", "origin", 
 
 
 def known_secrets(config: Config, environment: Mapping[str, str]) -> Secrets:
-    return Secrets(environment_secrets(environment) + config_secrets(config))
+    return Secrets(
+        environment_secrets(environment)
+        + config_secrets(config)
+        + brokered_secrets(config, environment)
+    )
+
+
+def brokered_secrets(config: Config, environment: Mapping[str, str]) -> list[str]:
+    """A credential's variable holds a secret, whatever its name."""
+    return [environment.get(entry.env, "").strip() for entry in config.credentials.values()]
 
 
 def config_secrets(config: Config) -> list[str]:

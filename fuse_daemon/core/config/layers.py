@@ -64,6 +64,7 @@ def without_operator_grants(config: Config, entry: AuthEntry) -> Config:
         permissions=changed(config.permissions, auto=auto),
         sandbox=overlay(SandboxSection(hide=config.sandbox.hide), entry.sandbox),
         research=changed(config.research, private_hosts=()),
+        credentials={name: config.credentials[name] for name in entry.credentials},
         skill_paths=(),
         projects={},
         mcp_servers=tuple(

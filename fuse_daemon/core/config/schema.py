@@ -1,8 +1,18 @@
 """Every config key, with its type and default. Durations are seconds."""
 
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationInfo, field_validator
+from typing import Self
+
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from fuse_daemon.core.config.fields import AbsolutePath, Duration, ProjectKey, Section
+from fuse_daemon.core.config.sections.credentials import CredentialEntry, CredentialName
 from fuse_daemon.core.config.sections.loop_server import LoopServer
 from fuse_daemon.core.config.sections.mcp import McpServer, ToolIdentity
 from fuse_daemon.core.config.sections.models import Gateway, Models
@@ -56,6 +66,7 @@ class Config(Section):
     research: Research = Research()
     agents: Agents = Agents()
     sandbox: SandboxSection = SandboxSection()
+    credentials: dict[CredentialName, CredentialEntry] = Field(default_factory=dict)
     daemon: Daemon = Daemon()
     mcp_servers: tuple[McpServer, ...] = ()
     tool_identity: ToolIdentity = ToolIdentity()
@@ -68,3 +79,20 @@ class Config(Section):
         if len({server.name for server in servers}) < len(servers):
             raise ValueError("two servers have the same name; give each its own")
         return servers
+
+    @field_validator("credentials")
+    @classmethod
+    def _variables_differ(cls, entries: dict[str, CredentialEntry]) -> dict[str, CredentialEntry]:
+        if len({entry.env for entry in entries.values()}) < len(entries):
+            raise ValueError("two credentials have the same `env`; give each its own variable")
+        return entries
+
+    @model_validator(mode="after")
+    def _granted_credentials_exist(self) -> Self:
+        for entry in self.loop_server.auth:
+            if unknown := set(entry.credentials) - self.credentials.keys():
+                raise ValueError(
+                    f"`loop_server.auth` grants the credential `{min(unknown)}`, which "
+                    "`credentials` lacks; add it there, or remove the grant"
+                )
+        return self

@@ -71,7 +71,7 @@ class Approvals(Struct):
             segments=[
                 JudgedSegment(s.text, s.verdict.value, s.reason, s.span) for s in ask.segments
             ],
-            diff=diff,
+            diff=diff or case.context.body,
             options=options,
             always=rules if "always" in options else [],
         )

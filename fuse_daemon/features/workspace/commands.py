@@ -111,7 +111,10 @@ class CommandRunner:
         clock = Clock(timeout)
         with self._egress.during(call, command, clock, sandbox) as guard:
             ran = await _run(execute, sandbox, command, directory, clock)
-        found = [blocks.BlockedAccess("network", text) for text in self._egress.take_blocks(guard)]
+        found = [
+            blocks.BlockedAccess("network", text)
+            for text in self._egress.take_blocks(guard, failed=ran.code != 0)
+        ]
         found += blocks.explain(command, ran.output, protection)
         for path in protection.private_writes.take():
             if not any(str(path) in block.text for block in found):

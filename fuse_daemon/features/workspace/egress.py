@@ -1,27 +1,32 @@
-"""Takes each connection of a sandboxed command to the gate, under the call that made it."""
+"""A loop's way to the network. It finds the call that made each connection."""
 
 import itertools
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import anyio
 from anyio.to_thread import run_sync
-from msgspec.structs import replace
 
+from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import Json
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import CallContext, Ruling
+from fuse_daemon.features.workspace.call_guard import CallGuard
+from fuse_daemon.features.workspace.layout import SandboxLayout
 from fuse_policy.connections import LOOPBACK
-from fuse_policy.types import NETWORK
 from fuse_sandbox.clock import Clock
-from fuse_sandbox.egress.guard import ConnectionGuard, Target
+from fuse_sandbox.egress.guard import BrokeredRequest, ConnectionGuard, Target
 from fuse_sandbox.live import COMMAND_TAG, Sandbox
 from fuse_sandbox.spec import PROXY_PORT, Network
 
-MAX_HOSTS = 256
-_MAX_BLOCKS = 8
+if TYPE_CHECKING:
+    from fuse_daemon.features.workspace.broker import Broker
+
+ReplyListener = Callable[[BrokeredRequest, CallContext], Awaitable[None]]
 _log = logging.getLogger(__name__)
 
 
@@ -33,15 +38,20 @@ def can_open(port: int) -> bool:
 class Egress:
     def __init__(self, context: LoopContext) -> None:
         self.context = context
+        # Each is awaited before a reply from a credential's host enters the sandbox.
+        self.reply_listeners: list[ReplyListener] = []
         self._tags = itertools.count(1)
         # By tag: the running commands, and the finished ones that may have left a job.
         self._guards: dict[int, CallGuard] = {}
         self._unowned = CallGuard(self, CallContext(""), 0)
         self._worker_pid = 0
 
-    def network(self) -> Network:
-        settings = self.context.config.sandbox.network
-        entries = [entry.strip().lower().removesuffix(":*") for entry in settings.allow]
+    def network(self, config: Config) -> Network:
+        """Blocking."""
+        settings = config.sandbox.network
+        brokered = [host for entry in config.credentials.values() for host in entry.hosts]
+        listed = (*settings.allow, *settings.read_only, *brokered)
+        entries = [entry.strip().lower().removesuffix(":*") for entry in listed]
         named = [entry.strip("[]") if entry.endswith("]") else entry for entry in entries]
         # Programs pass the proxy by for localhost, so such an entry opens that port instead.
         pairs = (entry.rpartition(":") for entry in entries)
@@ -54,19 +64,33 @@ class Egress:
             tuple(sorted(ports)),
             # Both at once would pass a connection back and forth for ever.
             tuple(sorted(set(settings.publish_ports) - ports)),
+            self._broker.host_for if self._broker else lambda target: None,
         )
+
+    def equip(self, layout: SandboxLayout) -> SandboxLayout:
+        """Blocking."""
+        return self._broker.equip(layout) if self._broker else layout
+
+    def distrust(self, folder: Path) -> None:
+        """Commands can change this folder from here on, so no token comes from a program in it."""
+        if self._broker:
+            self._broker.distrust(folder)
+
+    def close(self) -> None:
+        if broker := vars(self).get("_broker"):
+            broker.close()
 
     @contextmanager
     def during(
         self, call: CallContext, command: str, clock: Clock, sandbox: Sandbox
-    ) -> Iterator["CallGuard"]:
+    ) -> Iterator[CallGuard]:
         """The connections of a command that starts in this block count for `call`."""
         self._worker_pid = sandbox.worker_pid
         has_jobs = sandbox.has_processes
         for earlier in (self._unowned, *self._guards.values()):
-            if not earlier.clock:
+            if earlier.is_background:
                 earlier.forget_rulings()
-                if not has_jobs:
+                if not has_jobs and not earlier.has_tunnels:
                     self._guards.pop(earlier.tag, None)
         guard = CallGuard(self, call, next(self._tags), command)
         self._guards[guard.tag], guard.clock = guard, clock
@@ -77,15 +101,29 @@ class Egress:
             COMMAND_TAG.reset(tagged)
             guard.clock = None
 
-    def take_blocks(self, guard: "CallGuard") -> list[str]:
+    def take_blocks(self, guard: CallGuard, *, failed: bool) -> list[str]:
         """What was blocked for this command, and for background jobs since the last result."""
-        blocks = [*guard.blocks, *self._unowned.blocks]
+        suspected = [text for text in guard.suspicions.values() if text and failed][:2]
+        blocks = list(dict.fromkeys([*guard.blocks, *suspected, *self._unowned.blocks]))
         guard.blocks, self._unowned.blocks = [], []
         return blocks
 
     def tell_later(self, text: str) -> None:
         """Adds a note to the next command's result."""
-        self._unowned.note(text)
+        self._unowned.explain(text)
+
+    def close_tunnels(self) -> list[Target]:
+        """Ends each connection that the broker does not open. The next one is judged anew."""
+        guards = (self._unowned, *self._guards.values())
+        return [target for guard in guards for target in guard.close_tunnels()]
+
+    async def announce_reply(self, request: BrokeredRequest, call: CallContext) -> None:
+        host = self._broker.host_for(request.target) if self._broker else None
+        for listener in self.reply_listeners if host and host.credentials else ():
+            try:
+                await listener(request, call)
+            except FuseError as error:
+                raise OSError(0, str(error)) from None
 
     async def review(self, tool: str, args: Json, call: CallContext) -> Ruling:
         try:
@@ -105,6 +143,15 @@ class Egress:
                     paused.enter_context(guard.clock.paused())
             yield
 
+    @cached_property
+    def _broker(self) -> "Broker | None":
+        config = self.context.config
+        if not config.credentials and not config.sandbox.network.read_only:
+            return None
+        from fuse_daemon.features.workspace.broker import Broker  # Slow to import.
+
+        return Broker(self.context)
+
     async def _guard_for(self, client_port: int) -> ConnectionGuard:
         if not client_port:
             return self._unowned
@@ -114,57 +161,3 @@ class Egress:
 
         tag = await run_sync(client_tag, self._worker_pid, client_port)
         return self._guards.get(tag or 0, self._unowned)
-
-
-class CallGuard(ConnectionGuard):
-    """Judges the connections of one command, and of the jobs that it leaves behind."""
-
-    def __init__(self, egress: Egress, call: CallContext, tag: int, command: str = "") -> None:
-        self.tag, self.command = tag, command
-        # The command's time limit, while it runs.
-        self.clock: Clock | None = None
-        self.blocks: list[str] = []
-        self._egress, self._call = egress, replace(call, answers={} if tag else None)
-        self._asking: dict[str, anyio.Lock] = {}
-        self._rulings: dict[tuple[Target, tuple[str, ...]], Ruling] = {}
-
-    def forget_rulings(self) -> None:
-        """A job's next connection is judged again, as the mode may have changed."""
-        self._rulings = {}
-        self._asking = {host: lock for host, lock in self._asking.items() if lock.locked()}
-
-    async def decide(self, target: Target, private: tuple[str, ...]) -> str:
-        key = target, private
-        if key not in self._rulings and max(len(self._asking), len(self._rulings)) >= MAX_HOSTS:
-            return f"one command may name {MAX_HOSTS} hosts at most."
-        args: Json = {"host": target.host, "port": target.port}
-        if private:
-            args["addresses"] = list(private)
-        if target.forwarded:
-            args["forwarded"] = True
-        with self._egress.clocks_paused():
-            # One at a time, so that a person is asked about a host once.
-            async with self._asking.setdefault(target.host, anyio.Lock()):
-                if (ruling := self._rulings.get(key)) is None:
-                    ruling = await self._egress.review(NETWORK, args, self._call)
-                    self._rulings[key] = ruling
-        return "" if ruling.allowed else ruling.reason
-
-    async def failed(self, target: Target, *, blocked: bool) -> None:
-        """Records the outcome. A later attempt then gets a decision of its own."""
-        conclude = self._egress.context.conclude
-        keys = [key for key, ruling in self._rulings.items() if key[0] == target and ruling.allowed]
-        for ruling in [self._rulings.pop(key) for key in keys]:
-            if conclude:
-                with suppress(FuseError):
-                    await conclude(ruling, "blocked" if blocked else "error", 0)
-
-    def explain(self, text: str) -> None:
-        if self.clock or not self.tag:
-            self.note(text)
-        else:
-            self._egress.tell_later(f"In a background job: {text}")
-
-    def note(self, text: str) -> None:
-        if text not in self.blocks and len(self.blocks) < _MAX_BLOCKS:
-            self.blocks.append(text)

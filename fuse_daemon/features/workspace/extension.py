@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import anyio
@@ -26,7 +25,7 @@ from fuse_daemon.features.workspace.file_tools import (
 from fuse_daemon.features.workspace.files import WorkspaceFiles
 from fuse_daemon.features.workspace.job_tool import JobTool
 from fuse_daemon.features.workspace.jobs import JobTable
-from fuse_daemon.features.workspace.layout import lay_out, repository_top
+from fuse_daemon.features.workspace.layout import SandboxLayout, lay_out, repository_top
 from fuse_daemon.features.workspace.supervisor import SandboxSupervisor
 from fuse_sandbox.live import Job, Sandbox
 
@@ -39,11 +38,11 @@ class Workspace(LoopExtension):
         self.root = repository_top(context)
         self._context = context
         self._shared: list[Path] = []
-        egress = Egress(context)
+        self._stdio = stdio
+        self.egress = egress = Egress(context)
         self._host = self._supervisor = SandboxSupervisor(context)
         if context.config.sandbox.enabled:
-            wishes = (self.root, self._shared, egress.network(), stdio)
-            self._supervisor = SandboxSupervisor(context, partial(lay_out, context, *wishes))
+            self._supervisor = SandboxSupervisor(context, self._lay_out)
         self._files = files = WorkspaceFiles(context, self._supervisor)
         self._warming = anyio.CancelScope()
         self.shell = CommandRunner(context, self._supervisor, self._host, egress)
@@ -116,6 +115,12 @@ class Workspace(LoopExtension):
         await self._job_table.aclose()
         await self._host.aclose()
         await self._supervisor.aclose()
+        self.egress.close()
+
+    def _lay_out(self) -> SandboxLayout:
+        context = self._context
+        network = self.egress.network(context.config)
+        return self.egress.equip(lay_out(context, self.root, self._shared, network, self._stdio))
 
     async def _start(self) -> None:
         async with self._supervisor.use():

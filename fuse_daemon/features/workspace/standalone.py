@@ -18,6 +18,8 @@ from fuse_daemon.engine.scratch import Scratch
 from fuse_daemon.engine.tool import CallContext, Ruling
 from fuse_daemon.features.workspace.extension import Workspace
 from fuse_policy.connections import judge_connection
+from fuse_policy.patterns import HTTP
+from fuse_policy.requests import judge_request
 from fuse_policy.types import Call, Mode, Pattern, Settings, Verdict
 
 
@@ -36,7 +38,8 @@ async def open_workspace(
     mode = Mode.OFF if config.permissions.mode is Mode.OFF else Mode.SMART
 
     async def review(tool: str, args: Json, call: CallContext) -> Ruling:
-        decision = judge_connection(Call(tool, args), Settings(mode, network_allow=allowed), ())
+        judge = judge_request if tool == HTTP else judge_connection
+        decision = judge(Call(tool, args), Settings(mode, network_allow=allowed), ())
         advice = " Nobody can be asked here." * (decision.verdict is Verdict.ASK)
         return Ruling(decision.verdict is Verdict.ALLOW, decision.reason + advice)
 

@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from fuse_daemon.core.events import Json
 from fuse_daemon.services.store.base import Lease
+from fuse_policy.patterns import HTTP
+from fuse_policy.requests import request_text
 from fuse_policy.types import NETWORK
 from fuse_proto.tools import traits_of
 
@@ -17,6 +19,8 @@ Announce = Callable[[int], Awaitable[None]]
 
 def call_text(tool: str, args: Mapping[str, object]) -> str:
     """Returns the call's main argument, to show beside the tool's name."""
+    if tool == HTTP:
+        return request_text(args)
     if tool == NETWORK:
         return f"{args.get('host')}:{args.get('port')}"
     if tool == "grep":

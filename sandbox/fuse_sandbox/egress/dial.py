@@ -20,14 +20,14 @@ from msgspec import Struct
 
 from fuse_sandbox.addresses import is_public
 from fuse_sandbox.egress.guard import ConnectionGuard, Target
-from fuse_sandbox.egress.messages import Headers, HttpStream, Refusal
+from fuse_sandbox.egress.messages import Headers, HttpStream, ProxyRefusal
 from fuse_sandbox.spec import Network
 
 SECONDS = 30
 _HOSTS_FILE = Path("/etc/hosts")
 
 
-class Route(Struct, frozen=True):
+class DialRoute(Struct, frozen=True):
     target: Target
     addresses: tuple[str, ...]
     upstream: SplitResult | None
@@ -77,19 +77,21 @@ class Route(Struct, frozen=True):
         return buffered
 
 
-async def admit(network: Network, guard: ConnectionGuard, target: Target, *, tunnel: bool) -> Route:
+async def admit(
+    network: Network, guard: ConnectionGuard, target: Target, *, tunnel: bool
+) -> DialRoute:
     """Asks the guard, and only then looks the host up: a lookup alone would carry data out."""
     known = () if _is_named(network, target) else _private(_local_addresses(target.host))
     if refusal := await guard.decide(target, known):
-        raise Refusal(refusal)
+        raise ProxyRefusal(refusal)
     if known:
-        return Route(target, known, _upstream(network, target, tunnel))
+        return DialRoute(target, known, _upstream(network, target, tunnel))
     return await resolve(network, guard, target, tunnel=tunnel)
 
 
 async def resolve(
     network: Network, guard: ConnectionGuard, target: Target, *, tunnel: bool
-) -> Route:
+) -> DialRoute:
     """For a host that is allowed by its name. A private address needs a decision of its own."""
     upstream = _upstream(network, target, tunnel)
     try:
@@ -103,8 +105,8 @@ async def resolve(
     addresses = tuple(dict.fromkeys(str(entry[4][0]) for entry in found))
     private = () if _is_named(network, target) else _private(addresses)
     if private and (refusal := await guard.decide(target, private)):
-        raise Refusal(refusal)
-    return Route(target, addresses, upstream)
+        raise ProxyRefusal(refusal)
+    return DialRoute(target, addresses, upstream)
 
 
 def _is_named(network: Network, target: Target) -> bool:
@@ -143,4 +145,4 @@ def _upstream(network: Network, target: Target, tunnel: bool) -> SplitResult | N
         parts = urlsplit(url if "://" in url else f"http://{url}")
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return parts
-    raise Refusal("the user's HTTPS_PROXY must be an http:// or https:// URL.")
+    raise ProxyRefusal("the user's HTTPS_PROXY must be an http:// or https:// URL.")

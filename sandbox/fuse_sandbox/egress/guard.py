@@ -1,6 +1,7 @@
 """What the proxy asks the owner of a sandbox about each connection."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from msgspec import Struct
 
@@ -17,6 +18,25 @@ class Target(Struct, frozen=True):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+class BrokeredRequest(Struct, frozen=True):
+    """A request that the credential broker has opened."""
+
+    target: Target
+    method: str
+    # With the query.
+    path: str
+    # The name of the credential whose placeholder it carries.
+    credential: str = ""
+    read_only_host: bool = False
+    # Why it only reads, or nothing if it may write.
+    reads: str = ""
+    mutations: tuple[str, ...] = ()
+    # The start of the body.
+    body: bytes = b""
+    # Why the broker refuses it, whatever the guard says.
+    fault: str = ""
+
+
 class ConnectionGuard:
     async def decide(self, target: Target, private: tuple[str, ...]) -> str:
         """Returns why not, or nothing to allow the connection.
@@ -26,11 +46,25 @@ class ConnectionGuard:
         """
         raise NotImplementedError
 
+    async def decide_request(self, request: BrokeredRequest) -> str:
+        """Like `decide`, and in its place, for each request to a brokered host."""
+        return "nobody judges requests here."
+
+    async def before_reply(self, request: BrokeredRequest) -> None:
+        """A brokered host has answered. Nothing of that has entered the sandbox yet."""
+
+    def holding(self, target: Target) -> AbstractContextManager[object]:
+        """Surrounds a connection whose content nobody judges, from before its decision on."""
+        return nullcontext()
+
     async def failed(self, target: Target, *, blocked: bool) -> None:
         """The connection was not made."""
 
     def explain(self, text: str) -> None:
         """Gets the reason for a failure, which few programs print."""
+
+    def suspect(self, target: Target, text: str) -> None:
+        """Like `explain`, if the command then fails and has sent no request to this target."""
 
 
 class HostFilter(ConnectionGuard):

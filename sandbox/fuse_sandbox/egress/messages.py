@@ -19,7 +19,7 @@ _HOP_BY_HOP = {
 }
 
 
-class Refusal(Exception):
+class ProxyRefusal(Exception):
     """The proxy answers a request itself, with this status and text."""
 
     def __init__(self, text: str, status: HTTPStatus = HTTPStatus.FORBIDDEN) -> None:
@@ -27,7 +27,7 @@ class Refusal(Exception):
         self.status = status
 
 
-FAILURES = (Refusal, h11.ProtocolError, *BROKEN)
+FAILURES = (ProxyRefusal, h11.ProtocolError, *BROKEN)
 
 
 class HttpStream:
@@ -38,6 +38,10 @@ class HttpStream:
         self.parser = h11.Connection(h11.SERVER if serving else h11.CLIENT, MAX_HEAD)
         if received:
             self.parser.receive_data(received)
+
+    @property
+    def is_reusable(self) -> bool:
+        return self.parser.our_state is self.parser.their_state is h11.DONE
 
     async def receive(self) -> object:
         while (event := self.parser.next_event()) is h11.NEED_DATA:
@@ -84,7 +88,7 @@ class HttpStream:
         with suppress(anyio.BrokenResourceError):
             await self.send_message(request, body)
 
-    async def refuse(self, refusal: Refusal) -> None:
+    async def refuse(self, refusal: ProxyRefusal) -> None:
         """Does nothing if a response has begun. The connection cannot be used afterwards."""
         if self.parser.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             return
@@ -107,7 +111,7 @@ class HttpStream:
 
     @asynccontextmanager
     async def while_connected(self, grace_seconds: float) -> AsyncIterator[None]:
-        """Leaves the block with a Refusal, this long after the client has stopped sending."""
+        """Leaves the block with a ProxyRefusal, this long after the client has stopped sending."""
 
         async def watch() -> None:
             with suppress(*BROKEN):
@@ -117,7 +121,7 @@ class HttpStream:
                     await self._fill()
             waiting.cancel_scope.deadline = anyio.current_time() + grace_seconds
 
-        outcome: Exception | None = Refusal("the command gave up waiting.")
+        outcome: Exception | None = ProxyRefusal("the command gave up waiting.")
         async with anyio.create_task_group() as waiting:
             waiting.start_soon(watch)
             try:
@@ -154,13 +158,13 @@ def relayed(response: h11.Response, headers: Headers, *, close: bool) -> h11.Res
     return h11.Response(status_code=response.status_code, reason=response.reason, headers=headers)
 
 
-async def report(guard: ConnectionGuard, target: Target, error: Exception) -> Refusal:
+async def report(guard: ConnectionGuard, target: Target, error: Exception) -> ProxyRefusal:
     """Tells the guard that a connection was not made, and returns the client's answer."""
-    if isinstance(error, Refusal):
-        refusal = Refusal(f"The sandbox blocked {target}: {error}", error.status)
+    if isinstance(error, ProxyRefusal):
+        refusal = ProxyRefusal(f"The sandbox blocked {target}: {error}", error.status)
     else:
         cause = getattr(error, "strerror", "") or "no connection could be made"
-        refusal = Refusal(f"{target} cannot be reached: {cause}.", HTTPStatus.BAD_GATEWAY)
+        refusal = ProxyRefusal(f"{target} cannot be reached: {cause}.", HTTPStatus.BAD_GATEWAY)
     guard.explain(str(refusal))
-    await guard.failed(target, blocked=isinstance(error, Refusal))
+    await guard.failed(target, blocked=isinstance(error, ProxyRefusal))
     return refusal

@@ -33,7 +33,9 @@ class PortForwarder:
 
     async def serve(self) -> None:
         handlers: list[GuardedHandler] = [partial(proxy.serve, self._network)]
-        handlers += [partial(proxy.serve_host_port, port) for port in self._network.host_ports]
+        handlers += [
+            partial(proxy.serve_host_port, self._network, port) for port in self._network.host_ports
+        ]
         async with anyio.create_task_group() as tasks:
             with suppress(OSError, ValueError):
                 for handler in handlers:

@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from fuse_daemon.core.config.fields import AbsolutePath, AnyCase, Duration, HostPort, Section
+from fuse_daemon.core.config.sections.credentials import CredentialName
 from fuse_daemon.core.config.sections.sandbox import SandboxSection
 from fuse_daemon.core.principal import DEFAULT_TENANT, LOCAL_USER
 
@@ -32,6 +33,7 @@ class AuthEntry(Section):
     observability_operator: bool = False
     workspace: AbsolutePath | None = None
     sandbox: SandboxSection = SandboxSection()
+    credentials: tuple[CredentialName, ...] = ()
 
     @model_validator(mode="after")
     def _is_not_the_local_user(self) -> Self:
@@ -77,10 +79,10 @@ class LoopServer(Section):
             raise ValueError("two entries have the same token; give each its own")
         grants: dict[tuple[str, str], object] = {}
         for entry in entries:
-            own = entry.workspace, entry.sandbox
+            own = entry.workspace, entry.sandbox, entry.credentials
             if grants.setdefault((entry.tenant, entry.subject), own) != own:
                 raise ValueError(
-                    "two entries of one tenant and subject differ in `workspace` or `sandbox`; "
-                    "make those the same, or give each its own subject"
+                    "two entries of one tenant and subject differ in `workspace` or `sandbox`, "
+                    "or in `credentials`; make those the same, or give each its own subject"
                 )
         return entries

@@ -12,6 +12,7 @@ from fuse_daemon.core.config.fields import (
 
 class NetworkSection(Section):
     allow: tuple[HostPattern, ...] = ()
+    read_only: tuple[HostPattern, ...] = ()
     host_ports: tuple[Port, ...] = ()
     publish_ports: tuple[Port, ...] = ()
 

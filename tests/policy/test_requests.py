@@ -1,0 +1,70 @@
+"""Requests that the credential broker has opened, and the `http:` patterns."""
+
+import pytest
+
+from fuse_policy.patterns import validate_pattern
+
+
+@pytest.fixture
+def send(gate):
+    def judge(method, path, *grants, args=None, **fields):
+        given = {"method": method, "host": "api.example", "port": 443, "path": path}
+        reads = {"reads": "a read"} if method in ("GET", "HEAD") else {}
+        return gate.call("http", given | reads | (args or {}), grants, **fields)
+
+    return judge
+
+
+def test_reads_pass_and_writes_ask_with_a_rule_for_next_time(send):
+    assert send("GET", "/a", mode="smart").verdict == "allow"
+    asked = send("POST", "/issues/7/comments?x=1", args={"credential": "forge"}, auto_approve=["*"])
+    (segment,) = asked.segments
+    assert (asked.verdict, asked.gray) == ("ask", False)
+    assert segment.text == "POST api.example/issues/7/comments?x=1, as forge"
+    assert segment.always == "http:POST api.example/issues/*/comments"
+    assert send("POST", "/issues/8/comments", auto_approve=[segment.always]).verdict == "allow"
+    for method, path in (("DELETE", "/issues/8/comments"), ("POST", "/issues/8/lock?/comments")):
+        assert send(method, path, segment.grant, auto_approve=[segment.always]).verdict == "ask"
+    assert send("POST", "/a", auto_approve=["http:post API.example:443/*"]).verdict == "allow"
+
+
+def test_a_rule_for_a_mutation_covers_that_one_only(send):
+    def mutate(*names, **fields):
+        return send("POST", "/graphql", args={"mutations": list(names)}, **fields)
+
+    rule = mutate("addComment").segments[0].always
+    assert mutate("addComment", auto_approve=[rule]).verdict == "allow"
+    assert mutate("addComment", "deleteIssue", auto_approve=[rule]).verdict == "ask"
+    assert mutate(auto_approve=[rule]).verdict == "ask"
+    assert mutate("a", "deleteIssue", deny=["http:POST */graphql delete*"]).verdict == "deny"
+    assert mutate().segments[0].always == ""
+
+
+def test_a_push_asks_every_time(send):
+    (segment,) = send("POST", "/a.git/git-receive-pack").segments
+    assert (segment.verdict, segment.grant, segment.always) == ("ask", "", "")
+
+
+@pytest.mark.parametrize(
+    "path", ["/user/keys", "/user/keys/", "//user/%6Beys?a", "/User/Keys", "/user;a/keys.json"]
+)
+def test_a_deny_rule_holds_however_the_path_is_spelled(send, path):
+    for rule in (
+        "http:GET api.example/user/keys",
+        "http:api.example/user/*",
+        "network:api.example",
+    ):
+        for method in ("GET", "HEAD"):
+            assert send(method, path, deny=[rule]).verdict == "deny"
+    assert send("GET", path, always_prompt=["http:* */user/keys"]).verdict == "ask"
+
+
+def test_nothing_opens_a_read_only_host_or_a_faulty_request(send):
+    for args in ({"read_only": True}, {"fault": "it is odd."}):
+        assert send("PUT", "/a", args=args, mode="off", auto_approve=["http"]).verdict == "deny"
+
+
+def test_a_pattern_with_a_scheme_is_an_error():
+    for text in ("http:POST https://api.example/a", "http://api.example/a"):
+        with pytest.raises(ValueError, match="METHOD host/path"):
+            validate_pattern(text)
