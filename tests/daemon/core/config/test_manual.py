@@ -18,6 +18,7 @@ SAMPLE = Config.model_validate(
     {
         "models": {"a": {"id": "a"}},
         "projects": {"/a": {}},
+        "credentials": {"a": {"hosts": ["a"], "env": "A"}},
         "mcp_servers": [{"name": "a", "command": ["a"]}],
         "loop_server": {"auth": [{"token": "a"}]},
     }
@@ -38,7 +39,7 @@ def test_the_manual_gives_the_true_default(key):
         if name != "*":
             section = getattr(section, name)
         elif isinstance(section, dict | tuple):
-            section = section["/a" if isinstance(section, dict) else 0]
+            section = section[next(iter(section)) if isinstance(section, dict) else 0]
         else:
             section = section.a
     field = type(section).model_fields[key[-1]]
