@@ -71,12 +71,17 @@ class CallContext(Struct, frozen=True):
     answers: dict[str, bool] | None = None
     # The start of a request's body. An ask shows it, and the audit log does not hold it.
     body: str = ""
+    # For a step that arises while a call runs: the tool's own objection to that step.
+    objection: "Objection | None" = None
+    # The call's prompt showed this very step, and a person said yes. It is not asked again.
+    shown_before: bool = False
 
 
 class Objection(Struct, frozen=True):
     """A tool's own reason to ask or deny. It can only make the gate's verdict stricter."""
 
-    verdict: Literal["ask", "deny"]
+    # `explain` changes no verdict. It adds the reason to an ask.
+    verdict: Literal["ask", "deny", "explain"]
     layer: str
     reason: str
 

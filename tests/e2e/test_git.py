@@ -96,28 +96,49 @@ def test_the_agent_makes_a_repository_and_commits_but_plants_nothing(fuse, model
     assert list(fuse.workspace.rglob("ran")) == []
 
 
-def test_only_a_push_on_its_own_gets_the_credentials(fuse, model, tmp_path):
+def test_each_push_gets_one_prompt_that_names_its_remote_and_refs(fuse, model, tmp_path):
+    (fuse.workspace / "release").write_text("git push origin main:$1\n")
     fuse.git_init()
-    with http_server(tmp_path) as server:
+    fuse.configure(permissions={"mode": "auto", "auto": {"trust_sandbox": True}})
+    with http_server(tmp_path) as server, fuse.connect() as rpc:
         git(fuse, "init", "-q", "--bare", "../r.git")
         git(fuse, "remote", "add", "origin", f"{server.url}/r.git")
+        git(fuse, "remote", "add", "disk", "../r.git")
         git(fuse, "config", "--global", "credential.helper", "store")
         login = server.url.replace("://", f"://ada:{PASSWORD}@")
         (fuse.home / ".git-credentials").write_text(f"{login}\n")
-        commands = (
-            "true && git push origin main:compound",
-            "git push -u origin main",
-            "git pull",
-            f"git remote set-url origin {server.url}/./r.git",
-            "git push origin main:redirected",
+        origin = f"to origin ({server.url}/r.git)"
+        steps = (
+            ("git commit -qm two --allow-empty && git push -u origin HEAD && git pull", "once"),
+            ("sh release yes", "once"),
+            ("sh release no", "no"),
+            ("git status && git push disk main:local", "once"),
         )
-        model.script(*(call("bash", command=command) for command in commands), say("done"))
-        events = fuse.events("--approve-all", "push it")
-    results = payloads(events, "tool.result")
-    assert [result["is_error"] for result in results] == [True, False, False, False, True], results
-    assert "a call of its own" in results[0]["result"]
-    assert git(fuse, "-C", "../r.git", "branch", "--format=%(refname:short)") == "main"
-    assert PASSWORD not in str(events)
+        shown = (f"main {origin}", f"main:yes {origin}", f"main:no {origin}", f"({tmp_path}/r.git)")
+        model.script(*(call("bash", command=command) for command, _ in steps), say("done"))
+        loop_id = rpc.start("push it", answers="wait")
+        for (_, answer), text in zip(steps, shown, strict=True):
+            ask = rpc.until("permission.decision", waiting=True)
+            assert text in ask["reason"]
+            rpc.call("loop.answer", loop_id=loop_id, ask_id=ask["ask_id"], answer=answer)
+        rpc.until("loop.parked")
+    results = payloads(rpc.seen, "tool.result")
+    assert [result["is_error"] for result in results] == [False, False, True, False], results
+    pushed = git(fuse, "-C", "../r.git", "branch", "--format=%(refname:short)")
+    assert pushed.split() == ["local", "main", "yes"]
+    assert PASSWORD not in str(rpc.seen)
+
+
+def test_a_deny_rule_stops_the_push_of_a_script(fuse, model):
+    (fuse.workspace / "release").write_text("git push disk main\n")
+    fuse.git_init()
+    git(fuse, "init", "-q", "--bare", "../r.git")
+    git(fuse, "remote", "add", "disk", "../r.git")
+    fuse.configure(permissions={"mode": "auto", "auto": {"deny": ["bash:git push*"]}})
+    model.script(call("bash", command="sh release"), say("done"))
+    [result] = payloads(fuse.events("--approve-all", "release"), "tool.result")
+    assert "Permission denied: `git push disk main`" in result["result"]
+    assert git(fuse, "-C", "../r.git", "branch") == ""
 
 
 def test_a_yes_to_a_push_confirms_a_url_only_if_the_person_saw_it(fuse, model, tmp_path):
@@ -177,3 +198,15 @@ def test_a_commit_that_waits_for_the_users_git_is_named_before_the_task_ends(fus
     assert "index.lock exists" in shown
     assert "last commit is on the branch fuse-conflict-" in shown
     assert git(fuse, "log", "--format=%s") == "start"
+
+
+def test_sandbox_run_transfers_what_the_user_typed_and_no_more(fuse):
+    (fuse.workspace / "release").write_text("git push disk main:script\n")
+    fuse.git_init()
+    git(fuse, "init", "-q", "--bare", "../r.git")
+    git(fuse, "remote", "add", "disk", "../r.git")
+    fuse.run("sandbox", "run", "--", "git", "push", "disk", "main")
+    assert (
+        "no person approved" in fuse.run("sandbox", "run", "--", "sh", "release", code=128).stderr
+    )
+    assert git(fuse, "-C", "../r.git", "branch", "--format=%(refname:short)") == "main"

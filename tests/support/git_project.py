@@ -7,7 +7,6 @@ from pathlib import Path
 import anyio
 
 from fuse_sandbox.git.guard import GitGuard
-from fuse_sandbox.git.remote import plan_remote
 from fuse_sandbox.process import run_process
 from fuse_sandbox.spec import Mount, Spec
 
@@ -72,15 +71,6 @@ class GitProject:
         output = self.unsynced(script, code)
         self.sync()
         return output
-
-    def plan(self, command):
-        self.sync()
-        return plan_remote(self.open(), command, self.workspace)
-
-    def remote(self, command, confirmed=False, code=0, timeout=60):
-        result = anyio.run(self.plan(command).run, self.guard, confirmed, timeout)
-        assert code in (None, result.exit_code), result.output
-        return result.output + (self.agent(result.follow_up, None) if result.follow_up else "")
 
     def script(self, path, body):
         path = Path(self.top, path)

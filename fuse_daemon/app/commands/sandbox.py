@@ -45,6 +45,7 @@ async def _run(command: str) -> int:
     async with open_workspace(
         loaded.config, os.environ, Path.cwd(), user_home, loaded.fuse_home, notice=tell, stdio=stdio
     ) as workspace:
+        workspace.shell.transfers.allow_typed(command)
         ran = await workspace.shell.run(command, timeout=math.inf)
     print(printable(ran.output), end="")
     for note in ran.notes:

@@ -62,12 +62,19 @@ class LoopGate(Struct):
             return _with_risk(judged, risk, settings.mode)
 
         decision, opinion = await judge_now(), None
-        if decision.verdict is Verdict.ASK and decision.gray and not typed_by_user:
+        if (
+            decision.verdict is Verdict.ASK
+            and decision.gray
+            and not (typed_by_user or call.shown_before)
+        ):
             decision, opinion = await self._classify(case, decision)
         only_reads = {segment.layer for segment in decision.segments} == {Layer.SAFELIST}
         if secure and decision.verdict is not Verdict.DENY and not only_reads:
             risk = await secure()
             decision = _with_risk(decision, risk, settings.mode)
+
+        if decision.verdict is Verdict.ASK and objection and objection.verdict == "explain":
+            decision = replace(decision, reason=f"{decision.reason} {objection.reason}")
 
         if decision.verdict is not Verdict.ASK:
             seq = await self.recorder.record(case, decision, classifier=opinion)
@@ -75,6 +82,9 @@ class LoopGate(Struct):
         elif typed_by_user:
             typed = Decision(Verdict.ALLOW, Layer.HUMAN, "the user typed this command")
             settled = await self._answer_at_once(case, decision, typed, opinion)
+        elif call.shown_before:
+            shown = Decision(Verdict.ALLOW, Layer.HUMAN, "the user allowed it with its command")
+            settled = await self._answer_at_once(case, decision, shown, opinion)
         elif answer := automatic_answer(
             self.answers, tool, decision, self.contained and place.sandboxed
         ):
@@ -99,7 +109,7 @@ class LoopGate(Struct):
         return Ruling(True, "", settled.by_human, settled.audit_seq, only_reads)
 
     async def review(self, tool: str, args: Json, call: CallContext) -> Ruling:
-        return await self.decide(tool, args, call)
+        return await self.decide(tool, args, call, objection=call.objection)
 
     async def conclude(self, ruling: Ruling, outcome: str, seconds: float) -> None:
         await self.recorder.audit.record_outcome(ruling.audit_seq, outcome, seconds)
@@ -156,7 +166,7 @@ class LoopGate(Struct):
 
 
 def _with_objection(decision: Decision, objection: Objection | None, mode: Mode) -> Decision:
-    if objection is None:
+    if objection is None or objection.verdict == "explain":
         return decision
     layer = Layer(objection.layer)
     if objection.verdict == "deny" and decision.layer is not Layer.DISABLED:

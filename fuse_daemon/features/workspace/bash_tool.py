@@ -62,8 +62,9 @@ class Bash(BuiltinTool[BashArguments]):
         return args
 
     def objection(self, args: Json) -> Objection | None:
-        reason = self._shell.push_objection(args["command"], args.get("working_dir", "."))
-        return Objection("ask", "sandbox", reason) if reason else None
+        if args.get("unsandboxed"):
+            return None
+        return self._shell.transfers.objection(args["command"], args.get("working_dir") or ".")
 
     async def execute(self, args: BashArguments, call: CallContext) -> ToolResult:
         seconds = min(args.timeout_seconds, MAX_SECONDS) or self._default_seconds

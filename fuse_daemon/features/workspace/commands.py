@@ -3,10 +3,8 @@
 import errno
 import os
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from anyio.to_thread import run_sync
 from msgspec.structs import replace
 
 from fuse_daemon.core.errors import BadRequest, Forbidden
@@ -14,15 +12,14 @@ from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.features.workspace import blocks
 from fuse_daemon.features.workspace.egress import Egress
+from fuse_daemon.features.workspace.git_transfers import GitTransfers
 from fuse_daemon.features.workspace.supervisor import SandboxSupervisor
 from fuse_sandbox.clock import Clock
-from fuse_sandbox.git import invocation
 from fuse_sandbox.live import OperationFailed, Sandbox
 from fuse_sandbox.running import Ran
 
 if TYPE_CHECKING:
     from fuse_daemon.features.workspace.protection import Protection
-    from fuse_sandbox.git.remote import RemotePlan
 
 _NO_CALL = CallContext("")
 # The step that runs the command in its directory, once the sandbox is ready.
@@ -43,8 +40,7 @@ class CommandRunner:
             host,
             egress,
         )
-        # The last transfer that the gate judged, with the objection that it was given.
-        self._shown = ("", "")
+        self.transfers = GitTransfers(context, egress)
 
     async def run(
         self,
@@ -74,20 +70,7 @@ class CommandRunner:
         for block in {block.reason: block for block in found}.values():
             await self._context.emit(block.event(call))
         notes = [*(block.text for block in found), *supervisor.take_notes()]
-        if ran.code and supervisor is not self._host and invocation.needs_hint(command):
-            notes.append(invocation.HINT)
         return replace(ran, notes=tuple(notes))
-
-    def push_objection(self, command: str, directory: str) -> str:
-        """Why a person must see this command before it gets the user's git credentials."""
-        if self._supervisor is self._host or not self._is_transfer(command):
-            return ""
-        from fuse_sandbox.git.remote import foresee_objection
-
-        where = Path(self._context.workspace, directory)
-        objection = foresee_objection(command, where, self._context.environment)
-        self._shown = (command, objection)
-        return objection
 
     async def _confined(
         self,
@@ -99,17 +82,11 @@ class CommandRunner:
         call: CallContext,
         execute: Execute,
     ) -> tuple[Ran, list[blocks.BlockedAccess]]:
-        earlier = ""
-        if plan := await self._plan_transfer(protection, command, directory):
-            # A job may have changed the URL since the person saw it.
-            confirmed = call.human_approved and self._shown == (command, plan.objection)
-            result = await plan.run(protection.git, confirmed, timeout)
-            if result.exit_code or not result.follow_up:
-                return Ran(result.output, result.exit_code), []
-            await protection.git_sync.sync()
-            earlier, command = result.output, result.follow_up
         clock = Clock(timeout)
-        with self._egress.during(call, command, clock, sandbox) as guard:
+        with (
+            self.transfers.during(protection.git_sync, command, directory, call),
+            self._egress.during(call, command, clock, sandbox) as guard,
+        ):
             ran = await _run(execute, sandbox, command, directory, clock)
         found = [
             blocks.BlockedAccess("network", text)
@@ -119,22 +96,7 @@ class CommandRunner:
         for path in protection.private_writes.take():
             if not any(str(path) in block.text for block in found):
                 found.append(replace(blocks.unshared(path), reason="write"))
-        cut = ran.cut and (ran.cut[0] + len(earlier), ran.cut[1] + len(earlier))
-        return replace(ran, output=earlier + ran.output, cut=cut), found
-
-    def _is_transfer(self, command: str) -> bool:
-        """Whether it is a push, fetch or pull that may use the user's credentials."""
-        return not self._context.principal.remote and invocation.parse(command) is not None
-
-    async def _plan_transfer(
-        self, protection: "Protection", command: str, directory: str
-    ) -> "RemotePlan | None":
-        if not self._is_transfer(command):
-            return None
-        from fuse_sandbox.git.remote import plan_remote
-
-        where = Path(self._context.workspace, directory)
-        return await run_sync(plan_remote, protection.git, command, where)
+        return ran, found
 
 
 async def _run(

@@ -13,6 +13,8 @@ from fuse_sandbox.git import GitError, channel
 from fuse_sandbox.git.guard import GitGuard
 
 Tell = Callable[[Iterable[str]], Awaitable[None]]
+# Takes a directory and git's arguments, and returns the answer for the sandbox.
+TransferHandler = Callable[["GitSync", str, list[str]], Awaitable[list[str]]]
 
 _RETRY_SECONDS = 1
 _LOCK_SECONDS = 1
@@ -25,18 +27,20 @@ class GitSync:
         nested: Callable[[], list[Path]],
         tell: Tell,
     ) -> None:
-        self._guard, self._nested, self._tell = guard, nested, tell
+        self.guard, self._nested, self.tell = guard, nested, tell
+        # Set before the first command runs.
+        self.transfer: TransferHandler | None = None
         self._unsaved = anyio.Event()
         self._serving: anyio.CancelScope | None = None
 
     async def sync(self, *, quiet: bool = False) -> bool:
         """Whether the sandbox is fit to go on. `quiet`: no process lives in it."""
-        if self._guard.idle(self._nested()):
+        if self.guard.idle(self._nested()):
             return True
         with anyio.CancelScope(shield=True):
-            outcome = await run_sync(self._guard.sync, self._nested(), quiet)
-            await self._tell(outcome.notes)
-        if not self._guard.saved:
+            outcome = await run_sync(self.guard.sync, self._nested(), quiet)
+            await self.tell(outcome.notes)
+        if not self.guard.saved:
             self._unsaved.set()
         return not outcome.renew
 
@@ -44,7 +48,7 @@ class GitSync:
         """Answers the sandbox's git, and tries again what had to wait, until `stop`."""
         with anyio.CancelScope() as self._serving:
             async with anyio.create_task_group() as tasks:
-                await tasks.start(channel.serve, self._guard.shared_folder, self._answer)
+                await tasks.start(channel.serve, self.guard.shared_folder, self._answer)
                 task_status.started()
                 while True:
                     await self._unsaved.wait()
@@ -59,6 +63,8 @@ class GitSync:
     async def _answer(self, request: list[str]) -> list[str]:
         refusal = []
         match request:
+            case ["transfer", directory, *arguments] if self.transfer:
+                return await self.transfer(self, directory, arguments)
             case ["checkout", directory]:
                 refusal = await self._await_users_git(Path(directory))
         # The check after the call meets the same failure, and acts on it.
@@ -68,7 +74,7 @@ class GitSync:
 
     async def _await_users_git(self, directory: Path) -> list[str]:
         """Files must not change to another commit's while `HEAD` and the index cannot follow."""
-        if (mirror := self._guard.mirror_at(directory)) is None:
+        if (mirror := self.guard.mirror_at(directory)) is None:
             return []
         lock = mirror.layout.git_dir / "index.lock"
         with anyio.move_on_after(_LOCK_SECONDS):

@@ -1,6 +1,7 @@
 """The socket on which the sandbox's stand-in for git reaches the daemon.
 
-A request and its answer are words with NUL between them. Any command can send any request.
+A request is its length in four bytes, and then words with NUL between them. So is the answer,
+without the length. Any command can send any request. If it hangs up, the work is cancelled.
 """
 
 import os
@@ -11,8 +12,10 @@ from pathlib import Path
 
 import anyio
 from anyio.abc import SocketListener, SocketStream, TaskStatus
+from anyio.streams.buffered import BufferedByteReceiveStream
 
 from fuse_sandbox.git.folder import Folder
+from fuse_sandbox.tasks import alongside
 
 Handler = Callable[[list[str]], Awaitable[list[str]]]
 
@@ -32,10 +35,7 @@ async def serve(
             with suppress(anyio.BrokenResourceError, OSError):
                 async with stream:
                     if request := await _receive(stream):
-                        words = await handle(os.fsdecode(request).split("\0"))
-                        if words:
-                            with anyio.move_on_after(_REQUEST_SECONDS):
-                                await stream.send(os.fsencode("\0".join(words)))
+                        await _respond(stream, handle, os.fsdecode(request).split("\0"))
         finally:
             slots.release()
 
@@ -51,11 +51,21 @@ async def serve(
                 tasks.start_soon(answer, await listener.accept())
 
 
+async def _respond(stream: SocketStream, handle: Handler, request: list[str]) -> None:
+    async def cancel_at_hang_up() -> None:
+        with suppress(anyio.EndOfStream, anyio.BrokenResourceError):
+            await stream.receive()
+        scope.cancel()
+
+    with anyio.CancelScope() as scope:
+        async with alongside(cancel_at_hang_up):
+            if words := await handle(request):
+                await stream.send(os.fsencode("\0".join(words)))
+
+
 async def _receive(stream: SocketStream) -> bytes:
-    request = b""
-    with anyio.move_on_after(_REQUEST_SECONDS):
-        async for chunk in stream:
-            if len(request := request + chunk) > _MAX_REQUEST_BYTES:
-                return b""
-        return request
+    buffered = BufferedByteReceiveStream(stream)
+    with anyio.move_on_after(_REQUEST_SECONDS), suppress(anyio.IncompleteRead):
+        if (size := int.from_bytes(await buffered.receive_exactly(4))) <= _MAX_REQUEST_BYTES:
+            return await buffered.receive_exactly(size)
     return b""

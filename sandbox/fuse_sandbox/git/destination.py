@@ -1,8 +1,9 @@
-"""Which server a push or fetch will talk to, by the real config. Pure."""
+"""Which server or path a push or fetch will talk to, by the real config. Pure."""
 
 from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fuse_sandbox.git import GitError, config, rules, settings
 from fuse_sandbox.git.invocation import Invocation
@@ -24,9 +25,26 @@ class Destination(Struct, frozen=True):
     # The user configured it, or has approved it before.
     confirmed: bool
 
+    @property
+    def local(self) -> bool:
+        return self.scheme == "file"
+
+
+def each(call: Invocation, values: config.Values) -> list[Invocation]:
+    """A fetch from several remotes as one for each, since credentials go to one at a time."""
+    if call.verb != "fetch" or {"--all", "--multiple"}.isdisjoint(call.options):
+        return [call]
+    options = tuple(option for option in call.options if option not in ("--all", "--multiple"))
+    wanted = (
+        name
+        for name in sorted(config.remotes(values))
+        if config.last(values, f"remote.{name}.skipfetchall") != "true"
+    )
+    return [replace(call, options=options, operands=(name,)) for name in call.operands or wanted]
+
 
 def find(call: Invocation, values: config.Values, branch: str) -> Destination | None:
-    """None for what needs no credentials: a path, git://, or a remote that does not exist."""
+    """None for what needs no credentials, such as git://. A path is not checked."""
     pushing, remotes = call.verb == "push", config.remotes(values)
     keys = [f"branch.{branch}.pushremote", "remote.pushdefault"] if pushing else []
     default = next(iter(remotes)) if len(remotes) == 1 else "origin"
@@ -36,12 +54,16 @@ def find(call: Invocation, values: config.Values, branch: str) -> Destination | 
     written, *others = push_urls or values.get(f"remote.{remote}.url", [remote])
     url = _rewritten(written, values, "pushinsteadof") if pushing and not push_urls else None
     url = url or _rewritten(written, values, "insteadof") or written
-    if not rules.is_network_url(rules.without_credentials(url)) or url.startswith("git://"):
+    local = url.startswith("file:///") or ":" not in url.partition("/")[0]
+    if not (local or rules.is_network_url(rules.without_credentials(url))) or url[:6] == "git://":
         return None
     if (pushing and others) or (not pushing and "--all" in call.options and len(remotes) > 1):
         raise GitError("Credentials go to one server at a time. Name one remote, with one URL.")
     confirmed = written in settings.urls(values)
     confirmed &= written not in values.get(settings.UNCONFIRMED, [])
+    if local:
+        path = unquote(url[7:]) if url.startswith("file://") else url
+        return Destination(remote, written, url, "file", "", "", 0, path, confirmed)
     if "://" not in url:
         end = url.index(":", url.find("]:") + 1)
         user, _, host = url[:end].rpartition("@")

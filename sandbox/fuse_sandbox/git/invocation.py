@@ -1,36 +1,47 @@
-"""Recognises the commands that may use the user's credentials. Pure."""
+"""Recognises the git commands that may use the user's credentials. Pure."""
 
+import os
 import re
-import shlex
+from collections.abc import Sequence
 
 from msgspec import Struct
 
 HINT = (
-    "To use the user's SSH agent or credential helper, run `git push`, `git fetch` or `git pull` "
-    "as a call of its own: no `&&`, `;`, pipe, variable or unusual option."
+    "fuse: this ran without the user's credentials. Only a push, fetch, pull or ls-remote with the "
+    "usual options gets them, in a repository that existed when the call began."
 )
-# No character that means anything to a shell, but for quotes.
-_PLAIN = re.compile(r"""git( (?:[\w ./:@=+,^%'"-]|(?<=[\w/])~)+)""", re.ASCII)
-_MENTION = re.compile(r"\bgit\s+(-[Cc]\s+\S+\s+)*(push|fetch|pull|ls-remote)\b")
-_COMMON = r"-[qv46]|--(quiet|verbose|(no-)?progress|(no-)?tags|no-recurse-submodules)"
+# Options before the verb. A transfer does without them, and a pull's merge keeps them.
+_GLOBAL = r"-P|--no-pager|--no-optional-locks"
+_SETTING = (
+    r"(?i)((color|advice|pager|user|merge|pull|rebase|commit|gc)\..+|core\.(pager|editor))(=.*)?"
+)
+_COMMON = r"--(quiet|verbose|(no-)?progress|(no-)?tags|no-recurse-submodules|recurse-submodules=no)"
 _FETCH = (
-    rf"{_COMMON}|-[fpt]|--(all|force|prune(-tags)?|unshallow|set-upstream|dry-run)"
-    r"|--(depth|deepen|shallow-since)=.+"
+    rf"{_COMMON}|-[qv46fptP]+|--(all|force|(no-)?prune|prune-tags|unshallow|set-upstream)"
+    r"|--(dry-run|atomic|update-shallow|no-auto-gc)|--(depth|deepen|shallow-since|jobs)=.+"
 )
 # None of these names a program, a config key or another repository.
 _OPTIONS = {
-    "fetch": _FETCH,
+    "fetch": rf"{_FETCH}|-n|--multiple",
     "pull": _FETCH,
-    "push": rf"{_COMMON}|-[ufdn]+|--(set-upstream|force|force-if-includes|delete|dry-run|all)"
+    "push": rf"{_COMMON}|-[qv46ufdn]+|--(set-upstream|force|force-if-includes|delete|dry-run|all)"
     r"|--(mirror|prune|atomic|porcelain|follow-tags|no-verify)|--force-with-lease(=.+)?"
     r"|--push-option=.+",
-    "ls-remote": r"-[qht]|--(quiet|heads|tags|refs|symref|exit-code)",
+    "ls-remote": r"-[qht]+|--(quiet|heads|tags|refs|symref|exit-code)|--sort=.+",
 }
 _MERGE = (
     r"-[rn]|--(no-)?(rebase|ff|edit|commit|stat|squash|autostash|verify)"
     r"|--(ff-only|allow-unrelated-histories)|--rebase=(true|false|merges)"
+    r"|--(signoff|no-gpg-sign)|--strategy(-option)?=.+|-X.+"
 )
-_TAKES_VALUE = {"--depth": "--depth", "--deepen": "--deepen", "-o": "--push-option"}
+_TAKES_VALUE = {
+    **{name: name for name in ("--depth", "--deepen", "--shallow-since", "--push-option")},
+    "-o": "--push-option",
+    "-j": "--jobs",
+    "-s": "--strategy",
+    "-X": "--strategy-option",
+}
+VERBS = tuple(_OPTIONS)
 
 
 class Invocation(Struct, frozen=True):
@@ -42,23 +53,32 @@ class Invocation(Struct, frozen=True):
     # The remote, then refspecs.
     operands: tuple[str, ...]
 
+    @property
+    def words(self) -> list[str]:
+        return ["git", self.verb, *self.options, *self.merge_options, *self.operands]
 
-def parse(command: str) -> Invocation | None:
-    plain = _PLAIN.fullmatch(command.strip().removesuffix(" 2>&1"))
-    try:
-        words = shlex.split(plain[1]) if plain else []
-    except ValueError:
-        return None
-    directory = "."
-    if words[:1] == ["-C"] and len(words) > 2:
-        _, directory, *words = words
-    if not words or words[0] not in _OPTIONS:
+
+def parse(words: Sequence[str], directory: str) -> Invocation | None:
+    """`words` are git's arguments. None unless it is a transfer with known options only."""
+    while words and words[0] not in _OPTIONS:
+        match words:
+            case ["-C", folder, *words]:
+                directory = os.path.join(directory, folder)
+            case ["-c", setting, *words] if re.fullmatch(_SETTING, setting):
+                pass
+            case [option, *words] if re.fullmatch(_GLOBAL, option):
+                pass
+            case _:
+                return None
+    if not words:
         return None
     verb, rest = words[0], iter(words[1:])
     options, merge_options, operands = [], [], []
     for word in rest:
         if word in _TAKES_VALUE:
             word = f"{_TAKES_VALUE[word]}={next(rest, '')}"
+        if word == "--":
+            continue
         if not word.startswith("-"):
             operands.append(word)
         elif re.fullmatch(_OPTIONS[verb], word):
@@ -68,7 +88,3 @@ def parse(command: str) -> Invocation | None:
         else:
             return None
     return Invocation(verb, directory, tuple(options), tuple(merge_options), tuple(operands))
-
-
-def needs_hint(command: str) -> bool:
-    return bool(_MENTION.search(command)) and parse(command) is None

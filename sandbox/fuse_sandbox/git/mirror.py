@@ -103,6 +103,11 @@ class Mirror:
         return self.sides.settings
 
     @property
+    def private_settings(self) -> config.Values:
+        """Those that a command made, and that hold inside the sandbox only."""
+        return dict(self._bases["config"].get("private", {}))
+
+    @property
     def saved(self) -> bool:
         return not self._failure
 

@@ -35,33 +35,36 @@ def test_urls_that_name_a_path_a_program_or_an_option(url):
     assert not rules.is_network_url(url)
 
 
+def parse(command):
+    return invocation.parse(shlex.split(command)[1:], "/work")
+
+
 @pytest.mark.parametrize(
     "command",
     [
-        "git push && ls",
-        "git push; ls",
-        "git push | cat",
-        "git push\nls",
-        "git push $(ls)",
-        "X=1 git push",
-        "git -c a=b push",
+        "git -c core.sshCommand=x push",
+        "git -c include.path=x push",
+        "git --git-dir=x push",
+        "git --exec-path=x push",
         "git push --receive-pack=x",
         "git fetch --upload-pack x",
+        "git fetch -u",
         "git push --repo=x",
-        "git pull -s x", "git push &", "git push 'a", "git push --rec=x",
+        "git push --rec=x",
+        "git push -- --exec=x",
+        "git -C",
+        "git status",
     ],
-)  # fmt: skip
-def test_anything_but_a_plain_transfer_gets_a_hint_and_no_credentials(command):
-    assert invocation.parse(command) is None
-    assert invocation.needs_hint(command)
+)
+def test_an_option_that_could_name_a_program_gets_no_credentials(command):
+    assert parse(command) is None
 
 
-@given(st.text(" '\"$`;&|<>(){}*?~#!\\\n-=ab"))
-def test_a_recognised_command_holds_nothing_that_a_shell_expands(rest):
-    if call := invocation.parse(f"git push {rest}"):
-        assert not set(rest.strip()) & set("$`;&|<>(){}*?#!\\\n")
-        assert " ~" not in f" {rest}"
-        assert list(call.operands) == shlex.split(rest.strip())
+@given(st.lists(st.sampled_from(["-C", "-c", "-o", "-s", "--", "-x", "a", "user.name=a", "pull"])))
+def test_no_operand_of_a_transfer_can_pass_for_an_option(words):
+    if call := invocation.parse(words, "/work"):
+        assert not any(operand.startswith("-") for operand in call.operands)
+        assert invocation.parse(call.words[1:], call.directory) == call
 
 
 @given(st.dictionaries(st.text('ab. "\\]', min_size=1), st.text('ab #;"\\\n\t[]é'), max_size=3))
@@ -89,10 +92,12 @@ VALUES = {
     ],
 )
 def test_the_destination_is_the_one_git_would_choose(command, branch, expected):
-    to = destination.find(invocation.parse(command), VALUES, branch)
+    to = destination.find(parse(command), VALUES, branch)
     assert (to.scheme, to.host, to.port, to.path, to.confirmed) == expected
 
 
-def test_several_servers_at_once_are_refused():
+def test_credentials_go_to_one_server_at_a_time():
+    each = destination.each(parse("git fetch -p --all"), VALUES)
+    assert [call.words[2:] for call in each] == [["-p", "fork"], ["-p", "origin"]]
     with pytest.raises(GitError, match="one server at a time"):
-        destination.find(invocation.parse("git fetch --all"), VALUES, "main")
+        destination.find(parse("git pull --all"), VALUES, "main")

@@ -2,6 +2,7 @@
 
 The work tree is shared with the user at once, and the mirror only at a sync. Without one, a commit
 on one side would record what a checkout on the other side has just done to the files.
+A push or fetch goes to the daemon, which runs it elsewhere, with the user's credentials.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -12,7 +13,8 @@ import sys
 HERE = os.path.dirname(__file__)
 GIT = f"{HERE}/real/git"
 # They change no file in the work tree.
-_RECORDING = ("add", "commit", "fetch", "push", "ls-remote")
+_RECORDING = ("add", "commit")
+_TRANSFERS = ("push", "fetch", "pull", "ls-remote")
 _CHECKING_OUT = (
     *("switch", "checkout", "reset", "stash", "merge", "pull", "rebase", "cherry-pick", "revert"),
     *("am", "bisect"),
@@ -24,8 +26,8 @@ def ask(*words: str) -> list[str]:
     connection, answer = _socket.socket(_socket.AF_UNIX), b""
     try:
         connection.connect(f"{HERE}/socket")
-        connection.sendall(os.fsencode("\0".join(words)))
-        connection.shutdown(_socket.SHUT_WR)
+        request = os.fsencode("\0".join(words))
+        connection.sendall(len(request).to_bytes(4) + request)
         while chunk := connection.recv(1 << 16):
             answer += chunk
     except OSError:
@@ -45,13 +47,25 @@ def directory(before: list[str]) -> str:
 
 
 def main(before: list[str], verb: str, after: list[str]) -> int:
-    argv = [GIT, *before, verb, *after]
     # A hook's git runs in the middle of another, which is no time for a sync.
     outermost = "FUSE_GIT" not in os.environ
     os.environ["FUSE_GIT"] = "nested"
     # Python ignores these, and git would inherit that.
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(number, _signal.SIG_DFL)
+    hint = ""
+    if outermost and verb in _TRANSFERS and "GIT_DIR" not in os.environ:
+        match ask("transfer", directory([]), *before, verb, *after):
+            case ["done", status, output, errors, *merge]:
+                for stream, text in ((sys.stderr, errors), (sys.stdout, output)):
+                    stream.buffer.write(os.fsencode(text))
+                    stream.flush()
+                if not merge:
+                    return int(status)
+                after = merge
+            case ["yours", hint]:
+                pass
+    argv = [GIT, *before, verb, *after]
     if outermost and verb in _CHECKING_OUT:
         if refusal := ask("checkout", directory(before)):
             sys.stderr.write(
@@ -70,6 +84,8 @@ def main(before: list[str], verb: str, after: list[str]) -> int:
         code = os.waitstatus_to_exitcode(os.waitpid(os.posix_spawn(GIT, argv, os.environ), 0)[1])
     if outermost:
         ask("sync")
+    if code and hint:
+        sys.stderr.write(f"{hint}\n")
     return int(code if code >= 0 else 128 - code)
 
 
