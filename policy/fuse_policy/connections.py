@@ -13,7 +13,7 @@ from fuse_policy.types import (
     NETWORK,
     Call,
     Concern,
-    Decision,
+    GateDecision,
     Layer,
     Mode,
     Pattern,
@@ -26,7 +26,7 @@ from fuse_policy.verdicts import SegmentVerdict, decide
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
-def judge_connection(call: Call, settings: Settings, grants: Collection[str]) -> Decision:
+def judge_connection(call: Call, settings: Settings, grants: Collection[str]) -> GateDecision:
     host, port = host_entry(call.args.get("host")), call.args.get("port")
     addresses = [str(address) for address in call.args.get("addresses") or ()]
     shown = f" ({', '.join(addresses)})" if addresses else ""
@@ -112,7 +112,7 @@ def rule_that_asks(
     return None
 
 
-def settled(text: str, verdict: Verdict, layer: Layer, reason: str, by: Pattern) -> Decision:
+def settled(text: str, verdict: Verdict, layer: Layer, reason: str, by: Pattern) -> GateDecision:
     return decide([SegmentVerdict(Segment(text, verdict, layer, reason, by.text, by.source))])
 
 

@@ -14,7 +14,7 @@ from fuse_policy.types import (
     NETWORK,
     Call,
     Concern,
-    Decision,
+    GateDecision,
     Layer,
     Mode,
     Place,
@@ -28,7 +28,9 @@ _NO_OBJECTION = Finding(Level.READ, "", "")
 _NO_INPUT = Finding(Level.READ, "job", "It only looks at a job, or stops it.", layer=Layer.SAFELIST)
 
 
-def judge(call: Call, settings: Settings, place: Place, grants: Collection[str] = ()) -> Decision:
+def judge(
+    call: Call, settings: Settings, place: Place, grants: Collection[str] = ()
+) -> GateDecision:
     """`grants` holds the `Segment.grant` of each segment that was allowed for the session."""
     if call.tool == "bash":
         return _bash(call, settings, place, grants)
@@ -45,7 +47,7 @@ def judge(call: Call, settings: Settings, place: Place, grants: Collection[str] 
     return decide([judge_segment(tools.inspect_call(call, settings, place), settings, grants)])
 
 
-def _bash(call: Call, settings: Settings, place: Place, grants: Collection[str]) -> Decision:
+def _bash(call: Call, settings: Settings, place: Place, grants: Collection[str]) -> GateDecision:
     command, directory = call.args.get("command"), call.args.get("working_dir") or "."
     unsandboxed = bool(call.args.get("unsandboxed"))
     if not isinstance(command, str) or not tools.is_path(directory):
@@ -68,26 +70,28 @@ def _bash(call: Call, settings: Settings, place: Place, grants: Collection[str])
     return _outside_sandbox(decision) if unsandboxed else decision
 
 
-def _job(call: Call, settings: Settings, place: Place, grants: Collection[str]) -> Decision:
+def _job(call: Call, settings: Settings, place: Place, grants: Collection[str]) -> GateDecision:
     typed, earlier, command = (call.args.get(key) or "" for key in ("input", "earlier", "command"))
     directory = call.args.get("working_dir") or "."
     unsandboxed = bool(typed and call.args.get("unsandboxed"))
     if not all(map(tools.is_path, (typed, earlier, command, directory))) or (typed and not command):
-        return Decision(Verdict.DENY, Layer.PARSE, "Its input is not valid text, or has no job.")
+        return GateDecision(
+            Verdict.DENY, Layer.PARSE, "Its input is not valid text, or has no job."
+        )
     if not typed or (settings.mode is Mode.OFF and not restricts_tool(settings.disabled, "bash")):
         found = [InspectedSegment("job", "job", [_NO_INPUT], None, [command])]
     else:
         from fuse_policy import job_input  # Slow to import.
 
         if reason := job_input.refusal(command, earlier, typed):
-            return Decision(Verdict.DENY, Layer.PARSE, reason, "unreadable-input")
+            return GateDecision(Verdict.DENY, Layer.PARSE, reason, "unreadable-input")
         place = replace(place, sandboxed=False) if unsandboxed else place
         found = job_input.inspect_input(command, directory, earlier, typed, settings, place)
     decision = decide([judge_segment(subject, settings, grants) for subject in found])
     return _outside_sandbox(decision) if unsandboxed else decision
 
 
-def _outside_sandbox(decision: Decision) -> Decision:
+def _outside_sandbox(decision: GateDecision) -> GateDecision:
     if decision.verdict is Verdict.DENY:
         return decision
     reason = "It would run outside the sandbox, which only a person can approve."
@@ -98,6 +102,6 @@ def _outside_sandbox(decision: Decision) -> Decision:
         for segment in decision.segments
     )
     concerns = decision.concerns | {Concern.UNSANDBOXED}
-    return Decision(
+    return GateDecision(
         Verdict.ASK, Layer.SANDBOX, reason, "unsandboxed", segments=segments, concerns=concerns
     )

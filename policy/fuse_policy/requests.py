@@ -22,7 +22,7 @@ from fuse_policy.restrictions import match_restriction
 from fuse_policy.types import (
     Call,
     Concern,
-    Decision,
+    GateDecision,
     Layer,
     Mode,
     Pattern,
@@ -47,7 +47,7 @@ def request_text(args: Mapping[str, Any]) -> str:
     return f"{text}, as {args['credential']}" if args.get("credential") else text
 
 
-def judge_request(call: Call, settings: Settings, grants: Collection[str]) -> Decision:
+def judge_request(call: Call, settings: Settings, grants: Collection[str]) -> GateDecision:
     args, text = call.args, request_text(call.args)
     host, port, reads = host_entry(args.get("host")), args.get("port"), args.get("reads")
     path = str(args.get("path", "")).partition("?")[0]

@@ -127,7 +127,7 @@ class Segment(Struct, frozen=True):
     always: str = ""
 
 
-class Decision(Struct, frozen=True):
+class GateDecision(Struct, frozen=True):
     """The strictest segment's verdict, with its layer, reason, rule and source."""
 
     verdict: Verdict

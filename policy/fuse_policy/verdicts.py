@@ -11,7 +11,7 @@ from fuse_policy.restrictions import match_restriction
 from fuse_policy.types import (
     BUILT_IN,
     Concern,
-    Decision,
+    GateDecision,
     Layer,
     Mode,
     Pattern,
@@ -105,10 +105,10 @@ def judge_segment(
     return SegmentVerdict(segment, concerns, gray, worst.level)
 
 
-def decide(outcomes: Sequence[SegmentVerdict]) -> Decision:
+def decide(outcomes: Sequence[SegmentVerdict]) -> GateDecision:
     first = max(outcomes, key=lambda r: (_STRICTNESS.index(r.segment.verdict), r.level)).segment
     asking = [outcome for outcome in outcomes if outcome.segment.verdict is Verdict.ASK]
-    return Decision(
+    return GateDecision(
         *(first.verdict, first.layer, first.reason, first.rule, first.source),
         segments=tuple(outcome.segment for outcome in outcomes),
         gray=first.verdict is Verdict.ASK and all(outcome.gray for outcome in asking),

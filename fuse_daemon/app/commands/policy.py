@@ -14,7 +14,7 @@ from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.app.commands.console import warn
 from fuse_daemon.core.config.load import home_of, load_config
 from fuse_policy.judge import judge
-from fuse_policy.types import Call, Decision, Mode, Place, Segment, Settings
+from fuse_policy.types import Call, GateDecision, Mode, Place, Segment, Settings
 from fuse_proto.local import fuse_home
 from fuse_proto.text import one_line
 
@@ -94,7 +94,7 @@ def _call(line: bytes) -> Call:
     raise ValueError("it has no `command` text, nor a `tool` with `args`")
 
 
-def _as_json(decision: Decision) -> dict[str, Any]:
+def _as_json(decision: GateDecision) -> dict[str, Any]:
     return {
         **_verdict(decision),
         "gray": decision.gray,
@@ -102,11 +102,11 @@ def _as_json(decision: Decision) -> dict[str, Any]:
     }
 
 
-def _verdict(judged: Decision | Segment) -> dict[str, Any]:
+def _verdict(judged: GateDecision | Segment) -> dict[str, Any]:
     return {key: getattr(judged, key) for key in ("verdict", "layer", "reason", "rule", "source")}
 
 
-def _as_text(decision: Decision, mode: Mode) -> str:
+def _as_text(decision: GateDecision, mode: Mode) -> str:
     lines = [f"{decision.verdict} (mode {mode}): {decision.reason}"]
     if decision.gray:
         lines.append("It is gray: in a loop, the classifier would decide if one is set.")

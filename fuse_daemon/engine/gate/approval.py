@@ -18,15 +18,15 @@ from fuse_daemon.core.payloads import (
 )
 from fuse_daemon.engine.gate.asks import Answer, Asks, new_ask_id
 from fuse_daemon.engine.gate.recorder import GatedCall, Recorder
-from fuse_policy.types import BUILT_IN, Decision, Layer, Verdict
+from fuse_policy.types import BUILT_IN, GateDecision, Layer, Verdict
 
 # Takes the tool and the patterns, and returns the file that they went into.
 SaveRules = Callable[[str, list[str]], Awaitable[str]]
-_WITHDRAWN = Decision(Verdict.DENY, Layer.UNATTENDED, "interrupted before anyone answered")
+_WITHDRAWN = GateDecision(Verdict.DENY, Layer.UNATTENDED, "interrupted before anyone answered")
 
 
 class Resolution(Struct, frozen=True):
-    decision: Decision
+    decision: GateDecision
     audit_seq: int
     by_human: bool = False
 
@@ -44,8 +44,8 @@ class Approvals(Struct):
     async def put(
         self,
         case: GatedCall,
-        ask: Decision,
-        judge_again: Callable[[], Awaitable[Decision]],
+        ask: GateDecision,
+        judge_again: Callable[[], Awaitable[GateDecision]],
         diff: str,
         classifier: ClassifierReport | None,
     ) -> Resolution:
@@ -79,7 +79,7 @@ class Approvals(Struct):
 
         with self.asks.open(ask_id, options) as waiting:
             ask_seq = await self.recorder.record(case, ask, classifier=classifier, event=request)
-            outcome = Decision(Verdict.DENY, Layer.UNATTENDED, "nobody answered in time")
+            outcome = GateDecision(Verdict.DENY, Layer.UNATTENDED, "nobody answered in time")
             try:
                 with anyio.move_on_after(self.timeout):
                     while not await waiting.next_answer():
@@ -107,19 +107,19 @@ class Approvals(Struct):
             self.asks.announce_grant()
         return Resolution(outcome, seq, by_human)
 
-    async def _repeat(self, case: GatedCall, ask: Decision, allowed: bool) -> Resolution:
+    async def _repeat(self, case: GatedCall, ask: GateDecision, allowed: bool) -> Resolution:
         verdict, verb = (Verdict.ALLOW, "allowed") if allowed else (Verdict.DENY, "refused")
         reason = f"the user {verb} it earlier in this call"
-        outcome = Decision(verdict, Layer.CACHE, reason, ask.rule, ask.source)
+        outcome = GateDecision(verdict, Layer.CACHE, reason, ask.rule, ask.source)
         return Resolution(outcome, await self.recorder.record(case, outcome))
 
     def _holds_secret(self, rules: list[str]) -> bool:
         return any(map(self.recorder.secrets.found_in, rules))
 
-    async def _apply(self, case: GatedCall, answer: Answer, rules: list[str]) -> Decision:
+    async def _apply(self, case: GatedCall, answer: Answer, rules: list[str]) -> GateDecision:
         if answer.choice == "no":
             advice = f" and said: {answer.advice}" if answer.advice else ""
-            return Decision(Verdict.DENY, Layer.HUMAN, f"the user refused{advice}")
+            return GateDecision(Verdict.DENY, Layer.HUMAN, f"the user refused{advice}")
         scope, rule, source = answer.choice, "", BUILT_IN
         if scope == "always" and self.save_rules:
             try:
@@ -129,4 +129,6 @@ class Approvals(Struct):
                 text = f"Allowed for this session only, as the rule could not be saved: {error}"
                 await self.recorder.emit(Draft.of(Notice(text), case.context.node))
         words = "for this session" if scope == "session" else scope
-        return Decision(Verdict.ALLOW, Layer.HUMAN, f"the user allowed it {words}", rule, source)
+        return GateDecision(
+            Verdict.ALLOW, Layer.HUMAN, f"the user allowed it {words}", rule, source
+        )

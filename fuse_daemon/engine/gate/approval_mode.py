@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from fuse_policy.types import Concern, Decision, Verdict
+from fuse_policy.types import Concern, GateDecision, Verdict
 from fuse_proto.tools import traits_of
 
 
@@ -29,7 +29,7 @@ class AutomaticAnswer(Struct, frozen=True):
 
 
 def automatic_answer(
-    answers: ApprovalMode, tool: str, ask: Decision, contained: bool
+    answers: ApprovalMode, tool: str, ask: GateDecision, contained: bool
 ) -> AutomaticAnswer | None:
     """Returns None if a person answers. Set `contained` only if the sandbox is on."""
     if Concern.UNSANDBOXED in ask.concerns:

@@ -23,12 +23,12 @@ from fuse_daemon.engine.gate.classifier import Classifier
 from fuse_daemon.engine.gate.recorder import GatedCall, Recorder
 from fuse_daemon.engine.tool import CallContext, Objection, Ruling
 from fuse_policy.judge import judge
-from fuse_policy.types import Call, Concern, Decision, Layer, Mode, Settings, Verdict
+from fuse_policy.types import Call, Concern, GateDecision, Layer, Mode, Settings, Verdict
 
 # Judging parses and reads the disk, so it stays off the event loop. One thread shares the parsers.
 JUDGING = ThreadPoolExecutor(1, "gate")
 _LOCAL_USER = (ApprovalMode.WAIT, ApprovalMode.TERMINAL, ApprovalMode.NOBODY)
-_CANNOT_APPLY = Decision(Verdict.DENY, Layer.EDIT_SCOPE, "the change cannot be applied")
+_CANNOT_APPLY = GateDecision(Verdict.DENY, Layer.EDIT_SCOPE, "the change cannot be applied")
 
 
 class LoopGate(Struct):
@@ -55,7 +55,7 @@ class LoopGate(Struct):
         case = GatedCall(Call(tool, args), call, settings.mode)
         risk: NoWayBack | None = None
 
-        async def judge_now() -> Decision:
+        async def judge_now() -> GateDecision:
             judged = _with_objection(
                 await self._judge(case.call, settings), objection, settings.mode
             )
@@ -80,15 +80,15 @@ class LoopGate(Struct):
             seq = await self.recorder.record(case, decision, classifier=opinion)
             settled = Resolution(decision, seq)
         elif typed_by_user:
-            typed = Decision(Verdict.ALLOW, Layer.HUMAN, "the user typed this command")
+            typed = GateDecision(Verdict.ALLOW, Layer.HUMAN, "the user typed this command")
             settled = await self._answer_at_once(case, decision, typed, opinion)
         elif call.shown_before:
-            shown = Decision(Verdict.ALLOW, Layer.HUMAN, "the user allowed it with its command")
+            shown = GateDecision(Verdict.ALLOW, Layer.HUMAN, "the user allowed it with its command")
             settled = await self._answer_at_once(case, decision, shown, opinion)
         elif answer := automatic_answer(
             self.answers, tool, decision, self.contained and place.sandboxed
         ):
-            outcome = Decision(answer.verdict, Layer.UNATTENDED, answer.reason)
+            outcome = GateDecision(answer.verdict, Layer.UNATTENDED, answer.reason)
             settled = await self._answer_at_once(case, decision, outcome, opinion)
         else:
             try:
@@ -116,7 +116,7 @@ class LoopGate(Struct):
 
     async def _judge(
         self, call: Call, settings: Settings, grants: Collection[str] | None = None
-    ) -> Decision:
+    ) -> GateDecision:
         grants = frozenset(self.approvals.grants) if grants is None else grants
         work = partial(judge, call, settings, self.recorder.place, grants)
         # An MCP call is judged by its name, which is quicker than the hop to the thread.
@@ -132,7 +132,7 @@ class LoopGate(Struct):
                 await self.recorder.emit(Draft.of(Notice(profile_hint.HINT), case.context.node))
 
     async def _may_tell(
-        self, failure: FuseError, call: Call, ask: Decision, settings: Settings
+        self, failure: FuseError, call: Call, ask: GateDecision, settings: Settings
     ) -> bool:
         """Whether the model hears why its change cannot apply, in place of a pointless prompt."""
         if ask.concerns or not isinstance(failure, BadRequest | NotFound):
@@ -142,8 +142,8 @@ class LoopGate(Struct):
         return reading.verdict is Verdict.ALLOW
 
     async def _classify(
-        self, case: GatedCall, gray: Decision
-    ) -> tuple[Decision, ClassifierReport | None]:
+        self, case: GatedCall, gray: GateDecision
+    ) -> tuple[GateDecision, ClassifierReport | None]:
         if self.classifier is None:
             return gray, None
         if reason := self.classifier.valve():
@@ -157,7 +157,11 @@ class LoopGate(Struct):
         return decision, self.classifier.describe(opinion)
 
     async def _answer_at_once(
-        self, case: GatedCall, ask: Decision, outcome: Decision, opinion: ClassifierReport | None
+        self,
+        case: GatedCall,
+        ask: GateDecision,
+        outcome: GateDecision,
+        opinion: ClassifierReport | None,
     ) -> Resolution:
         by_human = outcome.layer is Layer.HUMAN
         ask_seq = await self.recorder.record(case, ask, classifier=opinion)
@@ -165,18 +169,20 @@ class LoopGate(Struct):
         return Resolution(outcome, seq, by_human)
 
 
-def _with_objection(decision: Decision, objection: Objection | None, mode: Mode) -> Decision:
+def _with_objection(
+    decision: GateDecision, objection: Objection | None, mode: Mode
+) -> GateDecision:
     if objection is None or objection.verdict == "explain":
         return decision
     layer = Layer(objection.layer)
     if objection.verdict == "deny" and decision.layer is not Layer.DISABLED:
-        return Decision(Verdict.DENY, layer, objection.reason)
+        return GateDecision(Verdict.DENY, layer, objection.reason)
     if decision.verdict is Verdict.DENY or mode is Mode.OFF:
         return decision
     return _for_a_person(decision, layer, objection.reason)
 
 
-def _with_risk(decision: Decision, risk: NoWayBack | None, mode: Mode) -> Decision:
+def _with_risk(decision: GateDecision, risk: NoWayBack | None, mode: Mode) -> GateDecision:
     if not risk or decision.verdict is Verdict.DENY:
         return decision
     if mode is Mode.OFF and not risk.asks_in_mode_off:
@@ -185,12 +191,12 @@ def _with_risk(decision: Decision, risk: NoWayBack | None, mode: Mode) -> Decisi
     return _for_a_person(decision, Layer.CHECKPOINT, risk.reason + also)
 
 
-def _for_a_person(decision: Decision, layer: Layer, reason: str) -> Decision:
+def _for_a_person(decision: GateDecision, layer: Layer, reason: str) -> GateDecision:
     """Builds an ask that no classifier, grant or unattended policy may answer."""
-    return Decision(Verdict.ASK, layer, reason, concerns=decision.concerns | {Concern.RULE})
+    return GateDecision(Verdict.ASK, layer, reason, concerns=decision.concerns | {Concern.RULE})
 
 
-def _refusal(judged: Decision, outcome: Decision) -> str:
+def _refusal(judged: GateDecision, outcome: GateDecision) -> str:
     """Names each segment that failed, and why, so that the model can rephrase."""
     failed = [segment for segment in judged.segments if segment.verdict is not Verdict.ALLOW]
     if [segment.reason for segment in failed] == [outcome.reason] == [judged.reason]:

@@ -13,7 +13,7 @@ from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.services.audit.base import AuditLog, DecisionEntry, call_text
 from fuse_daemon.services.store.base import Lease
-from fuse_policy.types import Call, Decision, Mode, Place
+from fuse_policy.types import Call, GateDecision, Mode, Place
 
 
 class GatedCall(Struct, frozen=True):
@@ -36,7 +36,7 @@ class Recorder(Struct, frozen=True):
     async def record(
         self,
         case: GatedCall,
-        decision: Decision,
+        decision: GateDecision,
         *,
         by_human: bool = False,
         classifier: ClassifierReport | None = None,

@@ -10,7 +10,7 @@ from fuse_daemon.core.events import Json
 from fuse_daemon.core.principal import LOCAL_USER
 from fuse_daemon.core.secrets import REDACTED
 from fuse_policy.judge import judge
-from fuse_policy.types import Call, Decision, Layer, Place, Settings, Verdict
+from fuse_policy.types import Call, GateDecision, Layer, Place, Settings, Verdict
 
 # These layers speak only where the policy asks.
 _AFTER_AN_ASK = {Layer.CLASSIFIER, Layer.CACHE, Layer.VALVE, Layer.HUMAN, Layer.UNATTENDED}
@@ -32,7 +32,7 @@ class Replay:
         self._settings = lru_cache(maxsize=256)(self._settings_for)
         self.loaded = self._load(None)
 
-    def judge(self, record: Json) -> Decision:
+    def judge(self, record: Json) -> GateDecision:
         place = Place(**{name: record["place"][name] for name in Place.__struct_fields__})
         who = (record["binding"], record["tenant"], record["subject"])
         settings = self._settings(place.workspace, *who)

@@ -11,7 +11,7 @@ from fuse_policy.types import (
     BUILT_IN,
     Call,
     Concern,
-    Decision,
+    GateDecision,
     Layer,
     Mode,
     Pattern,
@@ -23,7 +23,7 @@ from fuse_policy.types import (
 TOOL = "web_fetch"
 
 
-def judge_fetch(call: Call, settings: Settings, grants: Collection[str]) -> Decision:
+def judge_fetch(call: Call, settings: Settings, grants: Collection[str]) -> GateDecision:
     text = call.args.get("url")
     text = text if isinstance(text, str) else ""
     try:
@@ -51,7 +51,7 @@ def private_refusal(url: Url) -> str:
     )
 
 
-def _by_restriction(url: Url, settings: Settings) -> Decision | None:
+def _by_restriction(url: Url, settings: Settings) -> GateDecision | None:
     auto = settings.mode is Mode.AUTO
     if auto:
         if rule := match_host(settings.fetch_deny, url.host, url.port):
@@ -70,7 +70,7 @@ def _by_restriction(url: Url, settings: Settings) -> Decision | None:
     return None
 
 
-def _by_approval(url: Url, settings: Settings, grants: Collection[str]) -> Decision:
+def _by_approval(url: Url, settings: Settings, grants: Collection[str]) -> GateDecision:
     auto = settings.mode is Mode.AUTO
     grant = f"{TOOL}:{url.authority}"
     if grant in grants:
@@ -84,7 +84,7 @@ def _by_approval(url: Url, settings: Settings, grants: Collection[str]) -> Decis
     reason = f"{url.authority} is not an approved host, and a URL can carry data to its owner"
     always = exact_pattern(TOOL, f"{url.origin}/") + "*"
     segment = Segment(str(url), Verdict.ASK, layer, reason, grant=grant, always=always)
-    return Decision(Verdict.ASK, layer, reason, segments=(segment,), gray=auto)
+    return GateDecision(Verdict.ASK, layer, reason, segments=(segment,), gray=auto)
 
 
 def _restricting(rules: Iterable[Pattern], url: Url) -> Pattern | None:
@@ -115,9 +115,9 @@ def _covers(rule: Pattern, url: Url) -> bool:
 
 def _decide(
     url: Url | str, verdict: Verdict, layer: Layer, reason: str, rule: Pattern | None = None
-) -> Decision:
+) -> GateDecision:
     """Offers no session grant: each ask made here comes from a rule, which outranks one."""
     text, source = (rule.text, rule.source) if rule else ("", BUILT_IN)
     segment = Segment(str(url), verdict, layer, reason, text, source)
     concerns = frozenset({Concern.RULE} if verdict is Verdict.ASK else ())
-    return Decision(verdict, layer, reason, text, source, (segment,), concerns=concerns)
+    return GateDecision(verdict, layer, reason, text, source, (segment,), concerns=concerns)

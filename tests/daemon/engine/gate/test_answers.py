@@ -3,11 +3,11 @@
 import pytest
 
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode, automatic_answer
-from fuse_policy.types import Concern, Decision, Layer, Verdict
+from fuse_policy.types import Concern, GateDecision, Layer, Verdict
 
 
 def outcome(answers, tool="bash", concern=None, contained=True):
-    ask = Decision(Verdict.ASK, Layer.RULES, "why", concerns=frozenset(filter(None, [concern])))
+    ask = GateDecision(Verdict.ASK, Layer.RULES, "why", concerns=frozenset(filter(None, [concern])))
     answer = automatic_answer(ApprovalMode(answers), tool, ask, contained)
     return answer.verdict.value if answer else "person"
 
