@@ -22,5 +22,14 @@ def has_terminal() -> bool:
     return os.isatty(0) or os.isatty(2)
 
 
+def terminal_device() -> str:
+    for descriptor in (2, 0):
+        try:
+            return os.ttyname(descriptor)
+        except OSError:
+            continue
+    return ""
+
+
 def has_screen() -> bool:
     return os.isatty(0) and os.isatty(1)

@@ -44,6 +44,7 @@ class Client(BaseModel):
     cwd: Path
     # Not validated: a value that is not UTF-8 holds surrogates, which pydantic refuses.
     env: dict[object, object] = Field(repr=False)
+    terminal: str = ""
 
 
 class LocalParams(Params):
@@ -100,6 +101,7 @@ class LoopMethods:
                 raise RpcError(OUTDATED_DAEMON, message)
             environment = {str(name): str(value) for name, value in client.env.items()}
             origin = LoopRequest(LOCAL_USER, "local", client.cwd, environment, ApprovalMode.WAIT)
+            origin = replace(origin, terminal=client.terminal)
         else:
             origin = self._origin()
         return replace(

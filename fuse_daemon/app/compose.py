@@ -38,6 +38,7 @@ from fuse_daemon.features.checkpoints import location as checkpoints
 from fuse_daemon.features.checkpoints.extension import Checkpoints
 from fuse_daemon.features.checkpoints.manager import CheckpointManager
 from fuse_daemon.features.mcp.extension import McpServers
+from fuse_daemon.features.notify.extension import Notifier, UserPresence
 from fuse_daemon.features.research.citations import Citations
 from fuse_daemon.features.skills.extension import Skills
 from fuse_daemon.features.web.extension import Web
@@ -151,7 +152,9 @@ class PreparedLoop(Struct, frozen=True):
             attended=lambda: gate.answers in _ATTENDED and gate.settings.mode is not Mode.OFF,
         )
         agents: dict[str, Agent] = {}
-        extensions: list[LoopExtension] = [scratch, *_features(context, not self._serves_tools)]
+        user = UserPresence(self.loop_request.terminal, gate.approvals.asks, journal.is_observed)
+        features = _features(context, user, not self._serves_tools)
+        extensions: list[LoopExtension] = [scratch, *features]
         if not self._serves_tools:
             limits = config.agents
             extensions += [
@@ -241,7 +244,7 @@ class PreparedLoop(Struct, frozen=True):
         return str(user_file)
 
 
-def _features(context: LoopContext, has_model: bool) -> Iterator[LoopExtension]:
+def _features(context: LoopContext, user: UserPresence, has_model: bool) -> Iterator[LoopExtension]:
     """One line for each feature. Their hooks run in this order, and they close in reverse."""
     yield (workspace := Workspace(context))
     yield Checkpoints(context)
@@ -249,4 +252,5 @@ def _features(context: LoopContext, has_model: bool) -> Iterator[LoopExtension]:
     yield Web(context)
     yield Citations()
     if has_model:
+        yield Notifier(context, workspace.root, user)
         yield McpServers(context)

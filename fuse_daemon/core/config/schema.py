@@ -35,6 +35,11 @@ class Daemon(Section):
     exit_after: Duration = 7200.0
 
 
+class Notify(Section):
+    terminal: bool = True
+    command: tuple[str, ...] = ()
+
+
 class Agents(Section):
     max_spawns: int = 64
     max_concurrent: int = 16
@@ -68,6 +73,7 @@ class Config(Section):
     sandbox: SandboxSection = SandboxSection()
     credentials: dict[CredentialName, CredentialEntry] = Field(default_factory=dict)
     daemon: Daemon = Daemon()
+    notify: Notify = Notify()
     mcp_servers: tuple[McpServer, ...] = ()
     tool_identity: ToolIdentity = ToolIdentity()
     loop_server: LoopServer = LoopServer()

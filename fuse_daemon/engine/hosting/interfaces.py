@@ -37,6 +37,8 @@ class LoopRequest(Struct, frozen=True):
     # The events from before a sleep or a crash whose cost counts towards `max_cost`.
     charged_seqs: range = range(0)
     max_live_loops: int | None = None
+    # The device of the client's terminal, if it has one.
+    terminal: str = ""
 
     __repr__ = object.__repr__  # It holds secrets.
 

@@ -36,6 +36,9 @@ class Journal:
         self._store, self._secrets, self._feeds, self.telemetry = store, secrets, feeds, telemetry
         self._writing = anyio.Lock(fast_acquire=True)
 
+    def is_observed(self) -> bool:
+        return self._feeds.get(self.lease.loop_id) is not None
+
     async def replay(self) -> None:
         with self.telemetry.storing(self.lease.loop_id, "replay"):
             async for event in read_log(self._store, self.lease.loop_id):

@@ -1,0 +1,1 @@
+"""Tells the user when a loop that nobody is watching needs an answer."""
