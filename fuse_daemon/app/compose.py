@@ -47,7 +47,7 @@ from fuse_daemon.services.audit.base import AuditLog
 from fuse_daemon.services.models.base import Model, ModelError, ModelInfo, Progress, Reply, Request
 from fuse_daemon.services.models.budget import CostBudget
 from fuse_daemon.services.models.router import ModelRouter, RunOptions
-from fuse_policy.patterns import match
+from fuse_policy.restrictions import match_restriction
 from fuse_policy.types import NETWORK, Mode, Place
 
 _ATTENDED = (ApprovalMode.WAIT, ApprovalMode.TERMINAL, ApprovalMode.APPROVE_ALL_TERMINAL)
@@ -184,7 +184,7 @@ class PreparedLoop(Struct, frozen=True):
             environment.secrets,
             journal.state,
             config.throughput.session_tokens,
-            disabled=lambda name: match(gate.settings.disabled, name) is not None,
+            disabled=lambda name: match_restriction(gate.settings.disabled, name) is not None,
         )
         max_turns = config.max_turns
         if max_turns is None and not (
