@@ -15,7 +15,7 @@ from fuse_daemon.services.models.base import Model, ModelError, NoModelConfigure
 from fuse_daemon.services.models.budget import CostBudget
 from fuse_daemon.services.models.codecs import CODECS
 from fuse_daemon.services.models.model import CallSettings, RoutedModel
-from fuse_daemon.services.models.ollama import OLLAMA_PORT, ollama_window
+from fuse_daemon.services.models.ollama import OLLAMA_PORT, OllamaModel, loaded_window
 from fuse_daemon.services.models.profiles import describe, facts_of
 from fuse_daemon.services.models.providers import ModelProvider, provider_of
 from fuse_daemon.services.models.routes.base import ModelRoute
@@ -65,7 +65,7 @@ class ModelRouter:
         key = _named_key(name, entry, environment)
         # The variable that an alias names need not look like a secret's.
         secrets.add(key)
-        provider, served_window = ModelProvider(), None
+        provider, ollama = ModelProvider(), None
         route: ModelRoute
         if entry.provider == "local":
             route = self._local(entry, environment)
@@ -80,20 +80,27 @@ class ModelRouter:
                     "Run `fuse init`, or set LLM_GATEWAY_URL and LLM_GATEWAY_KEY."
                 )
             if name == "ollama" or f":{OLLAMA_PORT}" in (entry.api_base or config.gateway.url):
-                served_window = await ollama_window(gateway, entry.id)
+                ollama = gateway
             route = gateway
-        info, profile = describe(
-            name,
-            entry,
-            provider,
-            await anyio.to_thread.run_sync(facts_of, entry, provider),
-            max_tokens=config.max_tokens,
-            effort=options.effort,
-            served_window=served_window,
-        )
+        facts = await anyio.to_thread.run_sync(facts_of, entry, provider)
         trace = Trace(options.trace, secrets) if options.trace else None
         settings = CallSettings(secrets, options.budget, entry.retry_for, trace)
-        return RoutedModel(info, profile, CODECS[entry.api], route, settings)
+
+        def build(served_window: int | None) -> Model:
+            info, profile = describe(
+                name,
+                entry,
+                provider,
+                facts,
+                max_tokens=config.max_tokens,
+                effort=options.effort,
+                served_window=served_window,
+            )
+            return RoutedModel(info, profile, CODECS[entry.api], route, settings)
+
+        if ollama:
+            return OllamaModel(ollama, build, await loaded_window(ollama, entry.id))
+        return build(None)
 
     async def _gateway(
         self,

@@ -31,8 +31,10 @@ _BAD_KEY = re.compile(
     re.I,
 )
 _UNKNOWN_MODEL = re.compile(r"invalid model|model_not_found|provider not provided", re.I)
+# Only an error's code counts: its message may quote a tool named `get_policy`.
 _FILTERED = re.compile(
-    r"content_filter|content_?policy|invalid_prompt|\w+_policy\b|content exists risk", re.I
+    r'"code": ?"(?:content_filter|content_policy_violation|invalid_prompt|\w+_policy)"'
+    r"|ContentPolicyViolation|Content Exists Risk"
 )
 # Groq answers 400 when its model writes a call that does not parse. The next sample may.
 _BAD_SAMPLE = re.compile(r"tool_use_failed|output_parse_failed")
@@ -140,7 +142,7 @@ def stream_error(error: object) -> Failure:
         status = int(code)
     if status:
         return http_error(status, body, headers if isinstance(headers, dict) else {})
-    if _FILTERED.search(code):
+    if _FILTERED.search(body):
         return refused(_message(error))
     attempts = 1 if _QUOTA_SPENT.search(body) else MAX_ATTEMPTS
     return Failure("failed", _message(error), attempts=attempts, evidence=body)

@@ -111,9 +111,14 @@ def test_ollama_is_asked_for_its_window(fresh, model):
         {"name": "scripted:latest", "context_length": 65536}
     )
     assert init()[0] == 65536
-    loaded[0]["context_length"] = 4096
+    loaded.clear()
+    model.endpoints["/api/generate"] = lambda: loaded.append(
+        {"name": "scripted", "context_length": 4096}
+    )
     model.script(say("hi"))
     assert "window of 4096 tokens, not 65536" in fresh.run("go").stderr
+    assert "does not fit the 4096 tokens" in fresh.run("word " * 5000, code=1).stderr
+    assert all(len(body) < 4 * 4096 for body in model.bodies)
     assert model.requests[0]["max_tokens"] == 1024
 
 

@@ -193,6 +193,7 @@ LASTING = {
     "wrong key at Gemini": (fail(400, "API key not valid."), "key is the likely cause"),
     "a web page": (fail(200, b"<!doctype html>\n<p>Welcome"), "not a model's reply.*/v1"),
     "filtered": (raw(delta("content_filter"), DONE), "content filter"),
+    "filtered prompt": (fail(400, {"error": {"code": "content_filter"}}), "refused to answer"),
     "escape codes": (fail(400, "\x1b[2Jbad\nline"), r"\\x1b\[2Jbad line"),
     "refusal in the stream": (raw({"error": {"message": "no", "code": "401"}}), "likely cause"),
 }

@@ -109,7 +109,7 @@ async def test_too_many_tools_leave_the_built_in_ones(server, open_model, api, c
 @pytest.mark.parametrize(
     ("error", "left"),
     [
-        ("Invalid schema for function 'mcp_kit_b': no", ["bash", "mcp_kit_a"]),
+        ("Invalid schema for function 'mcp_kit_b': bad access_policy", ["bash", "mcp_kit_a"]),
         ("tools.1.custom.input_schema: JSON schema is invalid", ["bash", "mcp_kit_b"]),
         ("tools[0].function_declarations[2].parameters: unknown", ["bash", "mcp_kit_a"]),
         ("JSON schema conversion failed", ["bash"]),
