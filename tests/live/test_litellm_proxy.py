@@ -1,5 +1,6 @@
 """A task through the real LiteLLM proxy, which stands in front of the scripted model."""
 
+import json
 import os
 import socket
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 import yaml
 
 from tests.support.harness import GATEWAY_KEY, payloads, wait_for
-from tests.support.scripted_model import Answer, ScriptedModel, call, calls, fail, say
+from tests.support.scripted_model import Answer, ScriptedModel, call, calls, fail, say, think
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(1200)]
 
@@ -42,8 +43,15 @@ def upstream():
 def proxy_url(upstream, tmp_path_factory):
     home = tmp_path_factory.mktemp("proxy")
     route = {"model": "openai/scripted", "api_base": upstream.url, "api_key": "upstream-key"}
+    claude = route | {"model": "anthropic/claude-sonnet-5-5", "api_base": upstream.url[:-3]}
+    routes = {
+        "cloud/deepseek-v4-flash": route,
+        "my-claude": claude,
+        "my-gpt": route | {"model": "openai/gpt-5.6"},
+    }
     config = {
-        "model_list": [{"model_name": "cloud/deepseek-v4-flash", "litellm_params": route}],
+        "model_list": [{"model_name": n, "litellm_params": r} for n, r in routes.items()],
+        "litellm_settings": {"include_cost_in_streaming_usage": True},
         "general_settings": {"master_key": GATEWAY_KEY},
     }
     (home / "config.yml").write_text(yaml.safe_dump(config))
@@ -87,6 +95,37 @@ def test_a_task_reads_edits_and_runs(proxied, upstream):
     assert upstream.requests[-1]["messages"][-1]["content"].strip() == "6"
     assert payloads(events, "loop.finished")[0]["content"] == "It prints 6."
     assert upstream.headers[-1]["authorization"] == "Bearer upstream-key"
+
+
+@pytest.fixture(params=["chat my-claude", "messages my-claude", "responses my-gpt"])
+def thinker(request, proxied, upstream):
+    """The proxy speaks Anthropic's or OpenAI's own API to the scripted model."""
+    api, name = request.param.split()
+    proxied.configure(models={"default": "mine", "mine": {"id": name, "api": api}})
+    upstream.violations.clear()
+    return proxied
+
+
+def test_thinking_goes_back_until_the_prompt_changes(thinker, upstream):
+    upstream.script(calls(think("Let me look."), call("list_directory")), say("One."), say("Two."))
+    first, second = payloads(thinker.events("go"), "model.call.end")
+    assert first["thinking"] == "Let me look."
+    assert "Let me look." in json.dumps(upstream.requests[-1])
+    assert second["cached_tokens"] > 0
+    (thinker.workspace / "AGENTS.md").write_text("Use tabs.\n")
+    assert thinker.run("--continue", "more").stdout == "Two.\n"
+    assert upstream.violations == []
+
+
+def test_the_proxys_cost_stops_a_run(thinker, upstream):
+    upstream.script(call("list_directory"))
+    assert "this run has cost" in thinker.run("--max-cost", "0.00001", "go", code=1).stderr
+
+
+def test_a_filtered_reply_fails_and_its_call_does_not_run(thinker, upstream):
+    upstream.script(calls(call("bash", command="touch made"), finish_reason="content_filter"))
+    assert "refused" in thinker.run("--approve-all", "go", code=1).stderr
+    assert list(thinker.workspace.iterdir()) == []
 
 
 def test_arguments_cut_short_do_not_run(proxied, upstream):
