@@ -47,7 +47,7 @@ class Contender:
             return say("A title.")
         fixed = [m for m in request["messages"] if m["role"] == "system"]
         self.prompt_bytes = self.prompt_bytes or _size(fixed, request["tools"])
-        done = self._check([m["content"] for m in request["messages"] if m["role"] == "tool"])
+        done = self.check([m["content"] for m in request["messages"] if m["role"] == "tool"])
         if done == self.calls:
             return say("Done.")
         takes = next(t for t in request["tools"] if t["function"]["name"] == "bash")
@@ -61,7 +61,7 @@ class Contender:
         fixed = [item for item in items if item.get("role") == "developer"]
         parts = request.get("instructions"), fixed, request.get("tools")
         self.prompt_bytes = self.prompt_bytes or _size(*parts)
-        done = self._check([i["output"] for i in items if i["type"] == "function_call_output"])
+        done = self.check([i["output"] for i in items if i["type"] == "function_call_output"])
         if done == self.calls:
             text = [{"type": "output_text", "text": "Done."}]
             return {"type": "message", "role": "assistant", "content": text}
@@ -69,7 +69,7 @@ class Contender:
         names = {"type": "function_call", "name": "exec_command", "call_id": f"call{done}"}
         return names | {"arguments": arguments}
 
-    def _check(self, results: list[object]) -> int:
+    def check(self, results: list[object]) -> int:
         if results and f"mark{len(results) - 1}" in str(results[-1]):
             self.checked += 1
         return len(results)
