@@ -23,6 +23,7 @@ TRUSTED_COMMANDS = (
     "sandbox",
     "undo",
 )
+_IN_WORK_TREES = ("undo", "rewind", "review", "diff")
 TRUSTED_DAEMON_ACTIONS = ("run", "install", "uninstall")
 _WITH_OWN_FLAGS = ("review", "rewind")
 CLIENT_COMMANDS = ("attach", "daemon", "help", "sessions", "shell", "version", *_WITH_OWN_FLAGS)
@@ -55,6 +56,10 @@ def _dispatch(argv: list[str]) -> int:
     from fuse_client.options import parse, split_command
 
     command, rest = split_command(argv, TRUSTED_COMMANDS + CLIENT_COMMANDS)
+    if command in _IN_WORK_TREES and any("-worktree" in word for word in rest):
+        from fuse_client.daemon.worktree import enter
+
+        rest = enter(rest, change_directory=command in TRUSTED_COMMANDS)
     if command in TRUSTED_COMMANDS:
         current_directory()  # a clear error here, in place of a traceback in each command
         os.execv(sys.executable, trusted_argv(command, *rest))
@@ -86,6 +91,10 @@ def _dispatch(argv: list[str]) -> int:
         from fuse_client.commands.task import open_shell as run
     else:
         from fuse_client.commands.task import run
+    if options.worktree:
+        from fuse_client.daemon.worktree import run_in
+
+        return run_in(options, run)
     return run(options)
 
 

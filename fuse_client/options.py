@@ -5,7 +5,7 @@ from fuse_client.errors import UsageError
 MODES = ("smart", "auto", "prompt-all", "off")
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
-_RUN_VALUES = ("model", "mode", "trace", "resume", "effort", "max-cost")
+_RUN_VALUES = ("model", "mode", "trace", "resume", "effort", "max-cost", "worktree")
 _VALUES = (*_RUN_VALUES, "remote")
 # Flag to attribute.
 _SWITCHES = {
@@ -41,7 +41,7 @@ _OTHER_TOOLS_WORDS = {
 
 
 class Options:
-    model = mode = trace = resume = remote = effort = max_cost = ""
+    model = mode = trace = resume = remote = effort = max_cost = worktree = ""
     verbose = approve_all = json = latest = detach = version = help = False
     wait_for_stdin = False
 
@@ -57,7 +57,7 @@ def _owns(command: str, rest: list[str]) -> bool:
     words = [
         word
         for before, word in zip(["", *rest], rest, strict=False)
-        if not _is_flag(word) and before not in valued
+        if not _is_flag(word) and before not in (*valued, "--worktree", "-worktree")
     ]
     return len(words) <= 1 and not "".join(words).lower().strip(characters)
 
@@ -95,7 +95,7 @@ def parse(command: str, argv: list[str]) -> Options:
             if name in _VALUES:
                 value = value if equals else next(arguments, "--")
                 if value.startswith("--") or (
-                    not value and name in ("resume", "remote", "max-cost")
+                    not value and name in ("resume", "remote", "max-cost", "worktree")
                 ):
                     raise UsageError(f"--{name} needs a value. See `fuse help`.")
                 setattr(options, name.replace("-", "_"), value)

@@ -5,6 +5,8 @@ import sys
 
 from fuse_client.errors import ClientError
 
+_chosen: list[str] = []
+
 
 def trusted_argv(*arguments: str) -> list[str]:
     # -P keeps the working directory, which may be a hostile repository, off the import path.
@@ -16,6 +18,15 @@ def current_directory() -> str:
         return os.getcwd()
     except FileNotFoundError:
         raise ClientError("the current directory no longer exists. Change to another.") from None
+
+
+def work_in(directory: str) -> None:
+    """Loops start there. Paths on the command line stay relative to where it was typed."""
+    _chosen[:] = [directory]
+
+
+def working_directory() -> str:
+    return _chosen[0] if _chosen else current_directory()
 
 
 def has_terminal() -> bool:

@@ -8,7 +8,7 @@ from collections import deque
 
 from fuse_client.daemon.wire import Json, LineDecoder, encode_request, result_of
 from fuse_client.errors import ClientError, Disconnected, Refused
-from fuse_client.process import current_directory, terminal_device
+from fuse_client.process import terminal_device, working_directory
 from fuse_proto import __version__
 from fuse_proto.local import OUTDATED_DAEMON, SocketAddress, fuse_home, socket_path
 
@@ -55,7 +55,7 @@ def identity() -> Json:
     """The `client` parameter: a loop takes its directory and environment from it."""
     return {
         "version": __version__,
-        "cwd": current_directory(),
+        "cwd": working_directory(),
         "env": dict(os.environ),
         "terminal": terminal_device(),
     }

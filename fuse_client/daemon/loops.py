@@ -7,7 +7,7 @@ from fuse_client.daemon.connection import Connection
 from fuse_client.daemon.wire import Json
 from fuse_client.errors import ClientError, Refused
 from fuse_client.options import Options
-from fuse_client.process import current_directory, trusted_argv
+from fuse_client.process import current_directory, trusted_argv, working_directory
 from fuse_proto.local import NO_MODEL_CONFIGURED
 
 
@@ -23,7 +23,7 @@ def chosen_loop(daemon: Connection, options: Options) -> str:
     if options.resume:
         return str(daemon.call("loop.find", loop_id=options.resume)["loop_id"])
     if options.latest:
-        return str(daemon.call("loop.find", cwd=current_directory())["loop_id"])
+        return str(daemon.call("loop.find", cwd=working_directory())["loop_id"])
     return ""
 
 

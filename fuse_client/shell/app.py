@@ -47,6 +47,10 @@ def run(options: Options) -> int:
         attach = f"The work goes on. To follow it: fuse attach {state.loop_id}"
         screen.say(attach if state.working else f"To go on: fuse --resume {state.loop_id}", "dim")
     screen.flush()
+    if options.worktree:
+        from fuse_client.daemon.worktree import leave
+
+        leave(options.worktree, state.loop_id)
     return 0
 
 

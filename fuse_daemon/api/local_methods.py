@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from fuse_daemon.api import worktree_methods
 from fuse_daemon.api.checkpoint_methods import CheckpointMethods
 from fuse_daemon.api.describe import describe_loop, summary
 from fuse_daemon.api.jsonrpc import Method, Peer, Reply
@@ -58,6 +59,8 @@ class LocalMethods(LoopMethods):
             table[f"loop.{kind}"] = self.method(partial(self._stop, kind))
         for kind in ("set", "compact", "run"):
             table[f"loop.{kind}"] = self.method(partial(self._control, kind))
+        for action in ("open", "find", "leave"):
+            table[f"worktree.{action}"] = partial(self._worktree, action)
         for name in _OPERATIONS:
             table[name] = partial(self._operate, name)
         table |= CheckpointMethods(self._service, self).table()
@@ -136,6 +139,10 @@ class LocalMethods(LoopMethods):
             if operation := extension.operations().get(name):
                 return await reply(redact_record(hosted.builder.secrets, await operation(params)))
         raise BadRequest(f"This loop cannot answer {name}.")
+
+    async def _worktree(self, action: str, params: Json, reply: Reply) -> None:
+        caller, name = self.loop_request(self.parse(params)), str(params.get("name", ""))
+        await reply(await worktree_methods.answer(action, self._service.fuse_home, caller, name))
 
     async def _describe(self, params: LocalParams) -> Json:
         loop_request = self.loop_request(params)

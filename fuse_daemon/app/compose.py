@@ -15,6 +15,7 @@ from fuse_daemon.core.config.schema import HEADLESS_MAX_TURNS
 from fuse_daemon.core.events import ROOT, Event
 from fuse_daemon.core.payloads import ContextSummarized, ModelCallEnd
 from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.core.worktrees import project_directory
 from fuse_daemon.engine.agent.dispatch import Dispatcher
 from fuse_daemon.engine.agent.history import History
 from fuse_daemon.engine.agent.loop import Agent, AgentServices
@@ -43,6 +44,7 @@ from fuse_daemon.features.research.citations import Citations
 from fuse_daemon.features.skills.extension import Skills
 from fuse_daemon.features.web.extension import Web
 from fuse_daemon.features.workspace.extension import Workspace
+from fuse_daemon.features.worktrees.extension import WorkTrees, restore
 from fuse_daemon.services.audit.base import AuditLog
 from fuse_daemon.services.models.base import Model, ModelError, ModelInfo, Progress, Reply, Request
 from fuse_daemon.services.models.budget import CostBudget
@@ -67,6 +69,8 @@ class LoopFactory(Struct, frozen=True):
     telemetry: TelemetryHooks
 
     async def prepare(self, loop_request: LoopRequest) -> "PreparedLoop":
+        if not loop_request.principal.remote:
+            await restore(self.fuse_home, loop_request.directory, loop_request.environment)
         environment = loop_environment(loop_request, self.fuse_home)
         plan = PreparedLoop(self, loop_request, environment, CostBudget(loop_request.max_cost))
         with environment.loaded.naming_unread_files():
@@ -154,7 +158,9 @@ class PreparedLoop(Struct, frozen=True):
         agents: dict[str, Agent] = {}
         user = UserPresence(self.loop_request.terminal, gate.approvals.asks, journal.is_observed)
         features = _features(context, user, not self._serves_tools)
-        extensions: list[LoopExtension] = [scratch, *features]
+        # Before the features, so that it closes after the last of their changes.
+        trees = WorkTrees(context, one_shot=not self.loop_request.interactive)
+        extensions: list[LoopExtension] = [scratch, trees, *features]
         if not self._serves_tools:
             limits = config.agents
             extensions += [
@@ -239,8 +245,9 @@ class PreparedLoop(Struct, frozen=True):
 
         save = edit.add_project_host if tool == NETWORK else edit.add_project_rule
         user_file = self.environment.loaded.user_file
+        project = project_directory(self.factory.fuse_home, self.workspace)
         for rule in rules:
-            await anyio.to_thread.run_sync(save, user_file, self.workspace, rule)
+            await anyio.to_thread.run_sync(save, user_file, project, rule)
         return str(user_file)
 
 

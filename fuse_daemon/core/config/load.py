@@ -26,6 +26,7 @@ from fuse_daemon.core.config.sections.models import Gateway
 from fuse_daemon.core.config.unread import unread_local_files, unread_user_files
 from fuse_daemon.core.config.validate import MAX_WARNINGS, known_part, validate
 from fuse_daemon.core.errors import BadRequest, FuseError
+from fuse_daemon.core.worktrees import project_directory
 from fuse_policy.restrictions import restriction_warning
 from fuse_policy.types import BUILT_IN, Pattern, Settings
 from fuse_proto.text import one_line
@@ -146,15 +147,19 @@ def load_config(
     unread = [] if user_file else unread_user_files(path)
     warnings: list[str] = []
     if cwd:
-        for key in matching_projects(config.projects, cwd, home):
+        # A work tree of fuse's has the settings of the checkout that it was made from.
+        project = project_directory(fuse_home, cwd)
+        for key in matching_projects(config.projects, project, home):
             config = overlay(config, user.config.projects[key])
             layers.append((user.document, ("projects", key)))
-        local_path = cwd / local_file.NAME
-        if planted := read_file(local_path, local_file.MAX_BYTES, follow_link=False):
-            config, counted, ignored = local_file.tighten(config, _parse_local(local_path, planted))
-            layers.append((counted, ()))
-            warnings += ignored
-        warnings += unread_local_files(local_path)
+        for local_path in dict.fromkeys(place / local_file.NAME for place in (project, cwd)):
+            if planted := read_file(local_path, local_file.MAX_BYTES, follow_link=False):
+                config, counted, ignored = local_file.tighten(
+                    config, _parse_local(local_path, planted)
+                )
+                layers.append((counted, ()))
+                warnings += ignored
+            warnings += unread_local_files(local_path)
     config = _with_environment(config, environment)
     if config.gateway.key.get_secret_value().startswith("${"):
         fix = "variables are not expanded here. Write the key itself, or set LLM_GATEWAY_KEY"

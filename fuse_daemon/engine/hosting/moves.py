@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fuse_daemon.core.errors import BadRequest, NotFound
 from fuse_daemon.core.folder_identity import folder_identity
 from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.core.worktrees import is_in_a_tree
 from fuse_daemon.services.store.base import LoopRecord, Store
 
 # The key in a record's `options`. A remote principal's loop has none, as the server picks its
@@ -70,6 +71,9 @@ async def latest_in(store: Store, directory: str) -> LoopRecord:
 
 
 def _is_in_place(record: LoopRecord) -> bool:
+    # A work tree of fuse's never moves. One that was removed is made again at its path.
+    if is_in_a_tree(Path(record.workspace)):
+        return True
     then, now = record.options.get(_IDENTITY), folder_identity(record.workspace)
     return then == now if then and now else os.path.isdir(record.workspace)
 

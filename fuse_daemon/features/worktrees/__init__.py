@@ -1,0 +1,1 @@
+"""`--worktree`: a work tree and branch of its own for a task."""
