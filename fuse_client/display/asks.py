@@ -25,10 +25,12 @@ def answer_keys(ask: Json) -> dict[str, str]:
 
 
 def key_hints(ask: Json, paint: Paint) -> list[str]:
-    return [
-        f"{paint(f'[{key}]', 'bold')} {_KEYS[answer][1]}"
-        for key, answer in answer_keys(ask).items()
-    ]
+    hints = {key: _KEYS[answer][1] for key, answer in answer_keys(ask).items()}
+    if ask.get("tool") == "request_access":
+        # Access cannot be taken back from a running job, so every yes lasts.
+        hints.pop("s", "")
+        hints["y"] = "yes, for this conversation"
+    return [f"{paint(f'[{key}]', 'bold')} {hint}" for key, hint in hints.items()]
 
 
 def title(ask: Json) -> str:

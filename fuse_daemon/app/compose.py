@@ -1,7 +1,7 @@
 """The composition root. Every binding builds its loops here, so none can skip a protection."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -49,6 +49,7 @@ from fuse_daemon.services.audit.base import AuditLog
 from fuse_daemon.services.models.base import Model, ModelError, ModelInfo, Progress, Reply, Request
 from fuse_daemon.services.models.budget import CostBudget
 from fuse_daemon.services.models.router import ModelRouter, RunOptions
+from fuse_policy.access import REQUEST_ACCESS
 from fuse_policy.restrictions import match_restriction
 from fuse_policy.types import NETWORK, Mode, Place
 
@@ -243,7 +244,9 @@ class PreparedLoop(Struct, frozen=True):
     async def _save_rules(self, tool: str, rules: list[str]) -> str:
         from fuse_daemon.core.config import edit
 
-        save = edit.add_project_host if tool == NETWORK else edit.add_project_rule
+        savers: dict[str, Callable[[Path, Path, str], None]]
+        savers = {NETWORK: edit.add_project_host, REQUEST_ACCESS: edit.add_project_access}
+        save = savers.get(tool, edit.add_project_rule)
         user_file = self.environment.loaded.user_file
         project = project_directory(self.factory.fuse_home, self.workspace)
         for rule in rules:

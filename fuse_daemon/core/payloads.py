@@ -263,6 +263,16 @@ class SandboxBlock(Payload, frozen=True):
     reason: str
 
 
+class AccessGranted(Payload, frozen=True):
+    """A person has widened the sandbox, for the rest of the conversation."""
+
+    kind = "access.grant"
+    # `read`, `write`, `host_port` or `publish_port`.
+    access: str
+    # A real path, or a port.
+    value: str
+
+
 class WorkspaceUndo(Payload, frozen=True):
     kind = "workspace.undo"
     paths: list[str]

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from fuse_policy import tools
+from fuse_policy.access import REQUEST_ACCESS, judge_access, with_granted_roots
 from fuse_policy.connections import judge_connection
 from fuse_policy.findings import Finding, Level
 from fuse_policy.patterns import HTTP
@@ -32,6 +33,9 @@ def judge(
     call: Call, settings: Settings, place: Place, grants: Collection[str] = ()
 ) -> GateDecision:
     """`grants` holds the `Segment.grant` of each segment that was allowed for the session."""
+    settings = with_granted_roots(settings, grants)
+    if call.tool == REQUEST_ACCESS:
+        return judge_access(call, settings, place, grants)
     if call.tool == "bash":
         return _bash(call, settings, place, grants)
     if call.tool == "job":

@@ -52,6 +52,7 @@ TOOLS = {
         "path", "glob", path="path", reads="names", concurrent=True, contained=True
     ),
     "grep": Traits("pattern", "path", path="path", reads="tree", concurrent=True, contained=True),
+    "request_access": Traits("read", "write", "host_port", "publish_port"),
     "web_search": Traits("query", harmless=True, concurrent=True),
     "web_fetch": Traits("url", concurrent=True, contained=True),
     "skill": Traits("name", harmless=True, concurrent=True),

@@ -10,6 +10,7 @@ from fuse_sandbox.egress.guard import ConnectionGuard, Target
 
 if TYPE_CHECKING:
     from fuse_sandbox.egress.broker.host import BrokeredHost
+    from fuse_sandbox.egress.port_forwarder import PortForwarder
 
 # On the sandbox's own loopback.
 PROXY_PORT = 19128
@@ -70,6 +71,8 @@ class Network(Struct, frozen=True):
     publish_ports: tuple[int, ...] = ()
     # Returns nothing for a host whose connections pass unopened.
     brokered: Callable[[Target], "BrokeredHost | None"] = lambda target: None
+    # Gets what opens further ports, once those above are open.
+    on_ready: Callable[["PortForwarder"], None] = lambda forwarder: None
 
     __repr__ = object.__repr__  # It holds secrets.
 

@@ -79,7 +79,7 @@ class Project:
         self.path.mkdir()
         self.environment = {"HOME": str(self.home), "PATH": "/usr/local/bin:/usr/bin:/bin"}
         self.events, self.asked = [], []
-        self.remote = False
+        self.remote = self.attended = False
 
     async def review(self, tool, args, call):
         return Ruling(False, "Permission denied.")
@@ -116,6 +116,7 @@ class Project:
                 review=review,
                 emit=emit,
                 tasks=tasks,
+                attended=lambda: self.attended,
             )
             loop = Loop(Workspace(context))
             try:

@@ -19,6 +19,7 @@ from fuse_daemon.core.errors import NotFound
 from fuse_proto.text import one_line
 
 _BOM = "\ufeff"
+_PORTS = ("host_ports", "publish_ports")
 
 
 def add_project_rule(user_file: Path, project_dir: Path, pattern: str) -> None:
@@ -28,6 +29,12 @@ def add_project_rule(user_file: Path, project_dir: Path, pattern: str) -> None:
 
 def add_project_host(user_file: Path, project_dir: Path, host: str) -> None:
     _add_under_project(user_file, project_dir, ("sandbox", "network", "allow"), host)
+
+
+def add_project_access(user_file: Path, project_dir: Path, setting: str) -> None:
+    """Adds a path or port to a list, given as `sandbox.read_roots: /srv/data`."""
+    key, _, item = setting.partition(": ")
+    _add_under_project(user_file, project_dir, tuple(key.split(".")), item)
 
 
 def set_keys(user_file: Path, values: Mapping[tuple[str, ...], Any], header: str = "") -> None:
@@ -73,7 +80,9 @@ def _add_under_project(user_file: Path, project_dir: Path, key: KeyPath, item: s
         for part in key:
             saved = saved.get(part, {})
         if item not in saved:
-            draft.put(("projects", project, *key, len(saved)), item)
+            draft.put(
+                ("projects", project, *key, len(saved)), int(item) if key[-1] in _PORTS else item
+            )
 
 
 class _EditedFile:

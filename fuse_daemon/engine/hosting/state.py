@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fuse_daemon.core.events import Draft, Event
 from fuse_daemon.core.payloads import (
+    AccessGranted,
     ApprovalRequest,
     ContextSummarized,
     JobEnded,
@@ -27,6 +28,7 @@ from fuse_daemon.core.payloads import (
     UserInput,
 )
 from fuse_daemon.engine.tool import ToolResult
+from fuse_policy.access import LASTING_GRANTS, access_grant
 
 _MAY_HAVE_RUN = "This call was interrupted, may have run in whole or in part: check before a retry."
 _NOT_RUN = "This call was interrupted before it ran."
@@ -138,7 +140,10 @@ class LoopState(Struct):
                 self.in_request = False
             case LoopFinished():
                 self.in_request = False
-                self.grants.clear()
+                # What widens the sandbox lasts as long as the conversation.
+                self.grants -= {each for each in self.grants if not each.startswith(LASTING_GRANTS)}
+            case AccessGranted():
+                self.grants.add(access_grant(data.access, data.value))
 
     def loose_ends(self, still_waiting: Container[str] = ()) -> list[Draft]:
         """The events that close whatever an interrupt, an error or a crash left open.

@@ -52,7 +52,7 @@ def read_only(paths: str = "") -> BlockedAccess:
     return BlockedAccess(
         "write",
         "The sandbox allows writes only in the workspace, $FUSE_SCRATCH and a private /tmp. "
-        f"The user can add a directory to `permissions.auto.write_roots`. {OUTSIDE}",
+        "For another folder, call request_access with `write` (`permissions.auto.write_roots`).",
     )
 
 
@@ -60,8 +60,8 @@ def unshared(path: Path | str) -> BlockedAccess:
     return BlockedAccess(
         "read",
         f"The sandbox does not share {path} with the host: what is there is neither seen nor "
-        "changed. The user can add it to `sandbox.read_roots` or "
-        f"`permissions.auto.write_roots`. {OUTSIDE}",
+        "changed. If the task needs it, call request_access with `read` or `write` "
+        "(`sandbox.read_roots`, `permissions.auto.write_roots`).",
     )
 
 
@@ -108,8 +108,9 @@ def explain(command: str, output: str, protection: "Protection") -> list[Blocked
         text = "The sandbox has no direct network, only the proxy in $HTTPS_PROXY."
         found.append(BlockedAccess("network", f"{text} Use a program that honours it. {OUTSIDE}"))
     elif _NO_SERVER.search(output) and _LOCAL.search(output + command):
-        text = "The sandbox has its own localhost. For a server on the host, the user can add"
-        found.append(BlockedAccess("network", f"{text} its port to `sandbox.network.host_ports`."))
+        text = "The sandbox has its own localhost. For a server on the host, call request_access"
+        key = "with `host_port` (`sandbox.network.host_ports`)."
+        found.append(BlockedAccess("network", f"{text} {key}"))
     if "No usable sandbox" in output or "Running as root without --no-sandbox" in output:
         text = "The sandbox forbids a browser's own sandbox. Start the browser with --no-sandbox."
         found.append(BlockedAccess("write", text))

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import anyio
 from anyio.to_thread import run_sync
 
 from fuse_daemon.core.config.schema import Config
@@ -25,8 +26,10 @@ from fuse_sandbox.spec import PROXY_PORT, Network
 
 if TYPE_CHECKING:
     from fuse_daemon.features.workspace.broker import Broker
+    from fuse_sandbox.egress.port_forwarder import PortForwarder
 
 ReplyListener = Callable[[BrokeredRequest, CallContext], Awaitable[None]]
+_START_SECONDS = 30
 _log = logging.getLogger(__name__)
 
 
@@ -40,6 +43,10 @@ class Egress:
         self.context = context
         # Each is awaited before a reply from a credential's host enters the sandbox.
         self.reply_listeners: list[ReplyListener] = []
+        # Each is called as a command starts.
+        self.command_listeners: list[Callable[[Sandbox], None]] = []
+        self._forwarder: PortForwarder | None = None
+        self._forwarder_ready: anyio.Event | None = None
         self._tags = itertools.count(1)
         # By tag: the running commands, and the finished ones that may have left a job.
         self._guards: dict[int, CallGuard] = {}
@@ -48,6 +55,7 @@ class Egress:
 
     def network(self, config: Config) -> Network:
         """Blocking."""
+        self._forwarder = None
         settings = config.sandbox.network
         brokered = [host for entry in config.credentials.values() for host in entry.hosts]
         listed = (*settings.allow, *settings.read_only, *brokered)
@@ -65,11 +73,23 @@ class Egress:
             # Both at once would pass a connection back and forth for ever.
             tuple(sorted(set(settings.publish_ports) - ports)),
             self._broker.host_for if self._broker else lambda target: None,
+            self._keep_forwarder,
         )
 
     def equip(self, layout: SandboxLayout) -> SandboxLayout:
         """Blocking."""
         return self._broker.equip(layout) if self._broker else layout
+
+    async def forwarder(self) -> "PortForwarder":
+        """That of the sandbox in use. Raises OSError."""
+        with anyio.fail_after(_START_SECONDS):
+            while not self._forwarder:
+                self._forwarder_ready = anyio.Event()
+                await self._forwarder_ready.wait()
+        return self._forwarder
+
+    def guard_of(self, tag: int) -> CallGuard | None:
+        return self._guards.get(tag)
 
     def distrust(self, folder: Path) -> None:
         """Commands can change this folder from here on, so no token comes from a program in it."""
@@ -94,6 +114,8 @@ class Egress:
                     self._guards.pop(earlier.tag, None)
         guard = CallGuard(self, call, next(self._tags), command)
         self._guards[guard.tag], guard.clock = guard, clock
+        for listener in self.command_listeners:
+            listener(sandbox)
         tagged = COMMAND_TAG.set(guard.tag)
         try:
             yield guard
@@ -142,6 +164,11 @@ class Egress:
                 if guard.clock:
                     paused.enter_context(guard.clock.paused())
             yield
+
+    def _keep_forwarder(self, forwarder: "PortForwarder") -> None:
+        self._forwarder = forwarder
+        if self._forwarder_ready:
+            self._forwarder_ready.set()
 
     @cached_property
     def _broker(self) -> "Broker | None":

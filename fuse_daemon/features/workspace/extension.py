@@ -12,6 +12,8 @@ from fuse_daemon.core.events import Event, Json
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.extension import LoopExtension, Operation
 from fuse_daemon.engine.tool import Tool
+from fuse_daemon.features.workspace.access import AccessGrants
+from fuse_daemon.features.workspace.access_tool import RequestAccess
 from fuse_daemon.features.workspace.bash_tool import Bash
 from fuse_daemon.features.workspace.commands import CommandRunner
 from fuse_daemon.features.workspace.egress import Egress
@@ -26,6 +28,7 @@ from fuse_daemon.features.workspace.files import WorkspaceFiles
 from fuse_daemon.features.workspace.job_tool import JobTool
 from fuse_daemon.features.workspace.jobs import JobTable
 from fuse_daemon.features.workspace.layout import SandboxLayout, lay_out, repository_top
+from fuse_daemon.features.workspace.port_offers import PortOffers
 from fuse_daemon.features.workspace.supervisor import SandboxSupervisor
 from fuse_sandbox.live import Job, Sandbox
 
@@ -47,11 +50,15 @@ class Workspace(LoopExtension):
         self._warming = anyio.CancelScope()
         self.shell = CommandRunner(context, self._supervisor, self._host, egress)
         self._job_table = JobTable(context)
-        self._tools = (
+        self._grants = AccessGrants(context, self._supervisor, egress)
+        self._tools: tuple[Tool, ...] = (
             Bash(context, self.shell, files, self._job_table),
             JobTool(context, self.shell, self._job_table),
             *(tool(files) for tool in (ReadFile, WriteFile, EditFile, ListDirectory, Grep)),
         )
+        if context.config.sandbox.enabled and not context.principal.remote:
+            self._tools += (RequestAccess(context, files, self._grants),)
+            egress.command_listeners.append(PortOffers(context, egress, self._grants).watch)
 
     def tools(self) -> Sequence[Tool]:
         return self._tools
@@ -93,6 +100,7 @@ class Workspace(LoopExtension):
 
     def observe(self, event: Event) -> None:
         self._job_table.observe(event)
+        self._grants.observe(event)
 
     async def begin_request(self) -> None:
         await self._job_table.report_lost()
@@ -118,7 +126,7 @@ class Workspace(LoopExtension):
         self.egress.close()
 
     def _lay_out(self) -> SandboxLayout:
-        context = self._context
+        context = self._grants.widened()
         network = self.egress.network(context.config)
         return self.egress.equip(lay_out(context, self.root, self._shared, network, self._stdio))
 

@@ -39,6 +39,14 @@ class SandboxLayout(Struct, frozen=True):
         """A mount stays with its directory when the host deletes, moves or replaces that."""
         return self.identities != _identities(self.roots)
 
+    def with_root(self, root: Mount) -> "SandboxLayout":
+        roots = self.roots
+        if root.writable:
+            roots = replace(roots, writable=(*roots.writable, root.target))
+        else:
+            roots = replace(roots, readable=(*roots.readable, root.target))
+        return replace(self, roots=roots, identities=_identities(roots))
+
 
 def require_workspace(context: LoopContext) -> None:
     if not os.path.isdir(context.workspace):

@@ -14,6 +14,13 @@ class PrivateWrites:
         self._places = {f"/proc/{worker_pid}/root{place}": place for place in places}
         self._known = {view: (_stamp(view), _names(view)) for view in self._places}
 
+    def forget_under(self, shared: Path) -> None:
+        """That path is the host's from here on, and its mount point is no stray file."""
+        for view, place in self._places.items():
+            if place.is_relative_to(shared):
+                self._known.pop(view, None)
+        self.take()
+
     def take(self) -> list[Path]:
         """For each place, a file that is new since the last time."""
         found = []

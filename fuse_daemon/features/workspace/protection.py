@@ -12,8 +12,11 @@ from fuse_daemon.features.workspace.layout import SandboxLayout
 from fuse_daemon.features.workspace.private import PrivateWrites
 from fuse_daemon.features.workspace.reserved import Reserved
 from fuse_sandbox import plan
+from fuse_sandbox.git import config, protected
 from fuse_sandbox.git.guard import GitGuard
+from fuse_sandbox.git.layout import Layout
 from fuse_sandbox.spec import Mount, SandboxError, Spec
+from fuse_sandbox.view.attach import attach
 from fuse_sandbox.view.covers import amend, covers, is_present, missing
 from fuse_sandbox.view.hidden import Ledger, ignored, is_template
 from fuse_sandbox.view.roots import real
@@ -96,6 +99,30 @@ class Protection:
         # Each was gone before its cover. Whatever came since makes the survey stale again.
         return amended and not any(is_present(mount.target) for mount in absent)
 
+    async def share(self, worker_pid: int, root: Mount) -> bool:
+        """Adds a root to the live sandbox. If that fails, the sandbox is not fit to go on."""
+        path, before, roots = root.target, self.layers, self.layout.roots
+        holder = before.holder(path)
+        if self.covers.holder(path) or (root.writable and await run_sync(self._git_loads, path)):
+            return False
+        if before.shows(path) and (not root.writable or (holder and holder.writable)):
+            return True
+        readable = (roots.top, *roots.readable)
+        self.layout = self.layout.with_root(root)
+        unlocked = [Mount.read(each) for each in readable if plan.within(each, [path])]
+        mounts = [
+            Mount.write(each.target) if root.writable and each in unlocked else each
+            for each in self._base.mounts
+        ]
+        self._base = replace(self._base, mounts=(*mounts, root))
+        self.layers = plan.layers(self._base)
+        self.survey.widen(self.layout.roots)
+        await run_sync(self.survey.refresh)
+        await self._choose_covers(worker_pid, new_files=True)
+        attached = await attach(worker_pid, root, before, self.covers, readable)
+        self.private_writes.forget_under(path)
+        return attached and await self.cover(worker_pid, new_files=True)
+
     def needs_cover(self) -> bool:
         return not self.survey.is_current() or self._undecided
 
@@ -106,6 +133,18 @@ class Protection:
             return self.git.close(self._nested(), trust_new)
         finally:
             self.survey.inotify.close()
+
+    def _git_loads(self, root: Path) -> bool:
+        """Whether the user's git runs hooks or reads settings there. Only a start pins those."""
+        environment, is_hidden = self.git.user_environment, self.layout.roots.is_covered
+        repositories: list[tuple[Layout | None, list[config.Setting]]]
+        repositories = [(mirror.layout, mirror.settings) for mirror in self.git.mirrors]
+        for layout, settings in repositories or [(None, config.read_settings(None, environment))]:
+            found = protected.find(layout, settings, environment, [root], is_hidden)
+            paths = (*found.paths, *found.links, *found.roots)
+            if not all(plan.within(path, self.git.writable) for path in paths):
+                return True
+        return False
 
     def _nested(self) -> list[Path]:
         workspace = self.layout.roots.workspace

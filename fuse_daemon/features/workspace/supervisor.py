@@ -17,7 +17,7 @@ from fuse_daemon.features.workspace.layout import SandboxLayout, host_spec, requ
 from fuse_sandbox.git import GitError
 from fuse_sandbox.live import Job, Sandbox
 from fuse_sandbox.process import require_linux
-from fuse_sandbox.spec import SandboxError, SandboxUnavailable
+from fuse_sandbox.spec import Mount, SandboxError, SandboxUnavailable
 from fuse_sandbox.view.roots import real
 
 if TYPE_CHECKING:
@@ -67,6 +67,21 @@ class SandboxSupervisor:
                         self._clean = quiet
         except (SandboxError, GitError) as error:
             raise FuseError(str(error)) from error
+
+    async def share(self, root: Mount) -> None:
+        """Adds a root to the live sandbox. If it cannot, the next call starts one that has it."""
+        with anyio.CancelScope(shield=True):
+            async with self._lock:
+                await self._check(new_files=True)
+                if not (sandbox := self._sandbox) or not self.protection:
+                    return
+                with suppress(*_FAILURES):
+                    if await self.protection.share(sandbox.worker_pid, root):
+                        return
+                had_jobs = sandbox.has_processes
+                await self._stop()
+                restarted = f"The sandbox restarted to share {root.target}, with an empty /tmp."
+                await self._tell([restarted + " Background jobs ended." * had_jobs])
 
     @property
     def started(self) -> bool:

@@ -28,6 +28,17 @@ def client_tag(worker_pid: int, port: int) -> int | None:
     return next((tag for link, tag in _open_files(worker_pid) if link in links), None)
 
 
+def listening_ports(worker_pid: int) -> set[int]:
+    """Blocking."""
+    return {each.port for each in _sockets(worker_pid) if each.listening}
+
+
+def listener_tags(worker_pid: int) -> dict[int, int]:
+    """By port, the tag of the command that listens on it. Blocking."""
+    ports = {each.link: each.port for each in _sockets(worker_pid) if each.listening}
+    return {ports[link]: tag for link, tag in _open_files(worker_pid) if link in ports}
+
+
 def _sockets(worker_pid: int) -> Iterator[_Socket]:
     for table in ("tcp", "tcp6"):
         with suppress(OSError):

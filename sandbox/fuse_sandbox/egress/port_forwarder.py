@@ -20,6 +20,7 @@ from fuse_sandbox.egress.relay import BROKEN, relay
 from fuse_sandbox.spec import Network
 
 MAX_CONNECTIONS = 128
+_ANSWER_SECONDS = 30
 Handler = Callable[[SocketStream], Awaitable[None]]
 GuardedHandler = Callable[[ConnectionGuard, SocketStream], Awaitable[None]]
 
@@ -30,19 +31,48 @@ class PortForwarder:
         self._channel = channel
         self._network = network
         self._asking = anyio.Lock()
+        self._tasks = anyio.create_task_group()
+        self._host_ports, self._published = set(network.host_ports), set[int]()
 
     async def serve(self) -> None:
-        handlers: list[GuardedHandler] = [partial(proxy.serve, self._network)]
-        handlers += [
-            partial(proxy.serve_host_port, self._network, port) for port in self._network.host_ports
-        ]
-        async with anyio.create_task_group() as tasks:
+        network = self._network
+        handlers: list[GuardedHandler] = [partial(proxy.serve, network)]
+        handlers += [partial(proxy.serve_host_port, network, port) for port in network.host_ports]
+        async with self._tasks:
             with suppress(OSError, ValueError):
                 for handler in handlers:
-                    listener = await SocketListener.from_socket(await self._receive_socket())
-                    tasks.start_soon(_accept, listener, partial(self._guarded, handler))
-                for port in self._network.publish_ports:
-                    tasks.start_soon(self._publish, port)
+                    await self._listen(
+                        await self._receive_socket(), partial(self._guarded, handler)
+                    )
+                for port in network.publish_ports:
+                    await self._publish_or_explain(port)
+                network.on_ready(self)
+            await anyio.sleep_forever()
+
+    async def open_host_port(self, port: int) -> None:
+        """Makes this port of the host's localhost reachable inside. Raises OSError."""
+        if port in self._published:
+            raise OSError("it is published, and a port can be open one way only")
+        if port not in self._host_ports:
+            with await self._new_socket(b"4") as inside:
+                inside.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                inside.bind(("127.0.0.1", port))
+                inside.listen(MAX_CONNECTIONS)
+                handler = partial(proxy.serve_host_port, self._network, port)
+                await self._listen(inside, partial(self._guarded, handler))
+            self._host_ports.add(port)
+
+    async def publish(self, port: int) -> None:
+        """Makes this port of the sandbox reachable on the host's localhost. Raises OSError."""
+        if port in self._host_ports:
+            raise OSError("it leads to the host, and a port can be open one way only")
+        if port not in self._published:
+            outside = socket.create_server(("127.0.0.1", port))
+            await self._listen(outside, partial(self._to_sandbox, port))
+            self._published.add(port)
+
+    async def _listen(self, bound: socket.socket, handler: Handler) -> None:
+        self._tasks.start_soon(_accept, await SocketListener.from_socket(bound.detach()), handler)
 
     async def _guarded(self, handler: GuardedHandler, client: SocketStream) -> None:
         client_port = client.extra(SocketAttribute.remote_port, 0)
@@ -57,24 +87,26 @@ class PortForwarder:
         received.setblocking(False)
         return received
 
-    async def _publish(self, port: int) -> None:
+    async def _new_socket(self, family: bytes) -> socket.socket:
+        # If the answer were left unread, the next request would get it.
+        with anyio.fail_after(_ANSWER_SECONDS, shield=True):
+            async with self._asking:
+                self._channel.send(family)
+                return await self._receive_socket()
+
+    async def _publish_or_explain(self, port: int) -> None:
         try:
-            listener = await SocketListener.from_socket(socket.create_server(("127.0.0.1", port)))
+            await self.publish(port)
         except OSError as error:
             (await self._network.guard_for(0)).explain(
                 f"Port {port} is not published on the host: {os.strerror(error.errno or 0)}. "
                 "Free it, or change `sandbox.network.publish_ports`."
             )
-        else:
-            await _accept(listener, partial(self._to_sandbox, port))
 
     async def _to_sandbox(self, port: int, client: SocketStream) -> None:
         # A server that listens on "localhost" may have chosen either family.
         for family, address in ((b"4", "127.0.0.1"), (b"6", "::1")):
-            async with self._asking:
-                self._channel.send(family)
-                inside = await self._receive_socket()
-            with inside:
+            with await self._new_socket(family) as inside:
                 if inside.connect_ex((address, port)) not in (0, errno.EINPROGRESS):
                     continue
                 await anyio.wait_writable(inside)

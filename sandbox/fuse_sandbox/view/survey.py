@@ -52,6 +52,13 @@ class Survey:
         self._unwatched: set[str] = set()
         self._found: dict[Kind, list[Path]] = {}
 
+    def widen(self, roots: Roots) -> None:
+        """Takes in the roots that were added. The next refresh scans them."""
+        added = [str(root) for root in roots.shared() if str(root) not in self._tops]
+        self._roots = roots
+        self._tops += added
+        self._stale.update(added)
+
     def found(self, kind: Kind) -> list[Path]:
         return self._found.get(kind, [])
 
