@@ -5,6 +5,7 @@ import socket
 import yaml
 
 from tests.support.tiny_model import cache_tiny_model
+from tests.support.workspace import put
 
 SMALLEST = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -40,3 +41,33 @@ def test_mirrors_are_read_from_any_toml_layout_and_an_upload_host_is_not(fuse):
 
     saved = yaml.safe_load((fuse.fuse_home / "config.yml").read_text())
     assert set(saved["sandbox"]["network"]["allow"]) == {extra, inline, "rs.example"}
+
+
+def test_tokens_are_found_and_only_their_places_are_saved(fuse):
+    gh = put(fuse.home / "bin/gh", '#!/bin/sh\n[ "$*" = "auth token" ] && echo dummy-of-gh\n')
+    gh.chmod(0o755)
+    put(fuse.home / ".npmrc", "//npm.example:8443/:_authToken=dummy-of-npm\n")
+    put(fuse.workspace / ".npmrc", "//planted.example/:_authToken=dummy-planted\n")
+    fuse.env |= {"PATH": str(gh.parent), "GITLAB_TOKEN": "dummy-of-gitlab"}
+    config = fuse.fuse_home / "config.yml"
+
+    offered = fuse.run("init", "--profile", "autonomous").stdout
+    assert "gh's login" in offered
+    assert "credentials" not in yaml.safe_load(config.read_text())
+    taken = fuse.run("init", "--allow-tokens").stdout
+
+    assert "dummy" not in offered + taken + config.read_text()
+    assert yaml.safe_load(config.read_text())["credentials"] == {
+        "github": {
+            "hosts": ["api.github.com", "github.com", "uploads.github.com"],
+            "env": "GH_TOKEN",
+            "command": ["gh", "auth", "token"],
+        },
+        "gitlab": {"hosts": ["gitlab.com"], "env": "GITLAB_TOKEN"},
+        "npm-example-8443": {
+            "hosts": ["npm.example:8443"],
+            "env": "TOKEN_NPM_EXAMPLE_8443",
+            "stored_by": "npm",
+        },
+    }
+    assert "no token to add" in fuse.run("init", "--allow-tokens").stdout

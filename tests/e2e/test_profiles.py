@@ -37,7 +37,7 @@ def test_a_profile_changes_only_its_own_settings_and_takes_effect(fuse, model):
 
     assert "It still asks" in fuse.run("init", "--profile", "autonomous", env={"PATH": ""}).stdout
     assert (saved()["max_turns"], "models" in saved()) == (9, False)
-    assert saved()["sandbox"] == {"network": {"allow": ["rs.example"]}}
+    assert saved()["sandbox"] == {"network": {"read_only": ["rs.example"]}}
     made = 'echo made > /tmp/name && cp /tmp/name "$(cat /tmp/name).txt"'
     assert runs(made, "touch denied") == ["made.txt"]
 

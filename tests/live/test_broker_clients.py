@@ -126,7 +126,8 @@ def no_lookups(monkeypatch):
 @pytest.mark.parametrize("program", CLIENTS)
 async def test_a_real_client_logs_in_through_the_broker(tmp_path, program, upstream):
     project = Project(tmp_path)
-    search = f"{Path(sys.executable).parent}:{Path.cwd()}/.tools/bin:{os.environ['PATH']}"
+    own = [Path(sys.executable).parent, Path(sys.base_prefix, "bin"), Path.cwd() / ".tools/bin"]
+    search = ":".join([*map(str, own), os.environ["PATH"]])
     assert shutil.which(program, path=search), f"install {program}"
 
     def answer(request):

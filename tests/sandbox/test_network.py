@@ -193,6 +193,29 @@ async def test_an_upstream_proxy_is_used_and_its_password_stays_outside(project,
     assert seen == [("http://far.test/page", login), ("far.test:443", login)]
 
 
+async def test_a_read_only_host_is_judged_on_plain_http_through_an_upstream_proxy(project):
+    project.review = yes
+    with web_server({"http://far.test:80/page": b"relayed"}) as upstream:
+        project.environment["HTTP_PROXY"] = f"http://127.0.0.1:{upstream.port}"
+        async with project.open(sandbox={"network": {"read_only": ["far.test"]}}) as loop:
+            assert await loop.ok(f"{PROXIED} http://far.test/page") == "relayed"
+    assert [(tool, args["read_only"]) for tool, args, _ in project.asked] == [("http", True)]
+
+
+async def test_closing_the_tunnels_ends_them_and_the_next_is_judged_anew(project, site):
+    project.review = yes
+    tunnel = f"CONNECT site.test:{site.port} HTTP/1.1\r\n\r\n"
+    put(project.path / "request", tunnel)
+    async with project.open(sandbox={"network": {"allow": ["site.test"]}}) as loop:
+        await loop.ok(f"({SEND_RAW}; {PROXIED} site.test:{site.port}/page) > seen &")
+        await until(
+            lambda: (project.path / "seen").exists() and (project.path / "seen").read_text()
+        )
+        assert [*map(str, loop.workspace.egress.close_tunnels())] == [f"site.test:{site.port}"]
+        await until(lambda: site.seen)
+    assert len(project.asked) == 2
+
+
 @pytest.mark.parametrize("key", ["host_ports", "allow"])
 async def test_a_host_port_is_reachable_inside(project, site, key):
     project.review = yes

@@ -10,6 +10,7 @@ from fuse_daemon.app.init import choices, profiles
 from fuse_daemon.app.init.choices import Choice, Settings
 from fuse_daemon.app.init.dialog import choose_model, confirm, tell
 from fuse_daemon.app.init.registries import registry_hosts
+from fuse_daemon.app.init.tokens import found_tokens
 from fuse_daemon.core.config.edit import set_keys
 from fuse_daemon.core.config.load import LoadedConfig, load_config
 from fuse_daemon.core.config.sections.models import Gateway
@@ -17,6 +18,8 @@ from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.engine.gate import profile_hint
 from fuse_daemon.services.models.providers import providers
 from fuse_proto.local import fuse_home
+
+_TOKEN_QUESTION = "Let commands use it without seeing it? Reads pass, and writes ask."
 
 
 def main(argv: list[str]) -> int:
@@ -36,7 +39,9 @@ def main(argv: list[str]) -> int:
     if profile:
         settings |= profiles.settings_for(profile, loaded.config)
     if interactive or autonomous or args.allow_registries:
-        settings |= _registries(loaded, ask=interactive and not autonomous)
+        settings |= _registries(loaded, ask=interactive and not autonomous, read_only=autonomous)
+    if interactive or autonomous or args.allow_tokens:
+        settings |= _tokens(loaded, ask=interactive, take=args.allow_tokens)
     if settings:
         set_keys(loaded.user_file, settings, header=choices.HEADER)
         tell(f"Saved in {loaded.user_file}.")
@@ -68,6 +73,7 @@ def _parse(argv: list[str]) -> Namespace:
     add("--id", type=str.strip, default="", help="the model to use with --provider or --gateway")
     add("--profile", type=str.lower, choices=profiles.PROFILES, help="how much runs unasked")
     add("--allow-registries", action="store_true", help="let commands reach package registries")
+    add("--allow-tokens", action="store_true", help="let commands use your tokens, unseen")
     args = parser.parse_args(argv)
     given = [way.option_strings[0] for way in ways if getattr(args, way.dest) != way.default]
     if len(given) > 1:
@@ -113,13 +119,30 @@ def _automatic(loaded: LoadedConfig) -> Choice | None:
     return choices.gateway(gateway.url, listed, "", models) if listed else choices.local("")
 
 
-def _registries(loaded: LoadedConfig, *, ask: bool) -> Settings:
-    allowed = loaded.config.sandbox.network.allow
-    hosts = [host for host in registry_hosts(os.environ, Path.cwd()) if host not in allowed]
+def _registries(loaded: LoadedConfig, *, ask: bool, read_only: bool) -> Settings:
+    network = loaded.config.sandbox.network
+    key, listed = ("read_only", network.read_only) if read_only else ("allow", network.allow)
+    known = (*listed, *network.read_only)
+    hosts = [host for host in registry_hosts(os.environ, Path.cwd()) if host not in known]
     if not hosts:
         tell("Found no package registry to add.")
         return {}
-    tell(f"Your package tools download from {', '.join(hosts)}.")
+    limit = " Commands may read from them, but not send to them." * read_only
+    tell(f"Your package tools download from {', '.join(hosts)}.{limit}")
     if ask and not confirm("Let sandboxed commands reach them without asking?"):
         return {}
-    return {("sandbox", "network", "allow"): [*allowed, *hosts]}
+    return {("sandbox", "network", key): [*listed, *hosts]}
+
+
+def _tokens(loaded: LoadedConfig, *, ask: bool, take: bool) -> Settings:
+    settings: Settings = {}
+    found = found_tokens(loaded.config, os.environ, Path.cwd())
+    for token in found:
+        tell(f"Found {token.label}, for {', '.join(token.entry['hosts'])}.")
+        if take or (ask and confirm(_TOKEN_QUESTION)):
+            settings["credentials", token.name] = token.entry
+    if take and not found:
+        tell("Found no token to add.")
+    elif found and not (ask or take):
+        tell("To let commands use these without seeing them, run `fuse init --allow-tokens`.")
+    return settings

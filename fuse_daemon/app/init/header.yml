@@ -3,5 +3,5 @@
 # An alias's `provider` is `gateway` (the default), `litellm` (a provider directly) or `local`.
 # `api_key_env` names the variable that holds the key.
 # `permissions` says what runs unasked; `fuse init --profile autonomous` or `careful` sets it.
-# `sandbox.network.allow` lists the hosts that commands may reach without asking.
+# `sandbox.network.allow` lists the hosts that commands reach unasked; `read_only`, only to read.
 

@@ -22,10 +22,7 @@ _MAX_PAGE_BYTES = 64 << 10
 
 def registry_hosts(environment: Mapping[str, str], cwd: Path) -> list[str]:
     """Returns only hosts and ports, as a registry's URL may hold a token."""
-    tools = _Tools(environment, cwd)
-    with ThreadPoolExecutor() as pool:
-        found = pool.map(lambda ask: ask(), (tools.python, tools.npm, tools.go, tools.cargo))
-        return sorted({host for urls in found for url in urls if (host := host_of(url))})
+    return UserTools(environment, cwd).index_hosts()
 
 
 def host_of(url: str) -> str:
@@ -36,12 +33,12 @@ def host_of(url: str) -> str:
     return ""
 
 
-class _Tools:
+class UserTools:
     """Runs the user's package tools in `/`, as a project could plant a host or a program."""
 
     def __init__(self, environment: Mapping[str, str], cwd: Path) -> None:
-        self._home = Path(environment.get("HOME") or Path.home())
-        in_project = not self._home.resolve().is_relative_to(cwd)
+        self.home = Path(environment.get("HOME") or Path.home())
+        in_project = not self.home.resolve().is_relative_to(cwd)
         self._path = os.pathsep.join(
             folder
             for folder in environment.get("PATH", "").split(os.pathsep)
@@ -51,39 +48,44 @@ class _Tools:
         quiet = {"COLUMNS": "500", "GOTOOLCHAIN": "local", "NPM_CONFIG_UPDATE_NOTIFIER": "false"}
         self._environment = {**environment, **quiet, "PATH": self._path}
 
+    def index_hosts(self) -> list[str]:
+        with ThreadPoolExecutor() as pool:
+            found = pool.map(lambda ask: ask(), (self.python, self.npm, self.go, self.cargo))
+            return sorted({host for urls in found for url in urls if (host := host_of(url))})
+
     def python(self) -> list[str]:
         pip = "pip" if shutil.which("pip", path=self._path) else "pip3"
-        settings = self._run(pip, "config", "list")
+        settings = self.run(pip, "config", "list")
         indexes = _urls(r"index-url=(.*)", settings)
         for name, value in self._environment.items():
             if _INDEX_VARIABLES.fullmatch(name):
                 indexes += _URL.findall(value)
-        folder = Path(self._environment.get("XDG_CONFIG_HOME") or self._home / ".config")
+        folder = Path(self._environment.get("XDG_CONFIG_HOME") or self.home / ".config")
         indexes += _toml_urls(folder / "uv/uv.toml", ("url", "index-url", "extra-index-url"))
         # The help is the one place where these tools state their default.
         default = r"(?s)--index-url.{0,200}?default:? <?(\S+)"
-        indexes += _urls(default, self._run(pip, "download", "--help")) or _urls(
-            default, self._run("uv", "pip", "install", "--help")
+        indexes += _urls(default, self.run(pip, "download", "--help")) or _urls(
+            default, self.run("uv", "pip", "install", "--help")
         )
         with ThreadPoolExecutor() as pool:
             return indexes + list(pool.map(_file_url, set(indexes)))
 
     def npm(self) -> list[str]:
-        settings = self._run("npm", "config", "list", "--json")
+        settings = self.run("npm", "config", "list", "--json")
         return _urls(r'"(?:@[^"]+:)?registry":(.*)', settings)
 
     def go(self) -> list[str]:
-        proxies, _, checksums = self._run("go", "env", "GOPROXY", "GOSUMDB").partition("\n")
+        proxies, _, checksums = self.run("go", "env", "GOPROXY", "GOSUMDB").partition("\n")
         urls = _URL.findall(proxies)
         if (checksums := checksums.strip()) not in ("", "off"):
             urls += _URL.findall(checksums) or [f"https://{checksums.partition('+')[0]}"]
         return urls
 
     def cargo(self) -> list[str]:
-        folder = Path(self._environment.get("CARGO_HOME") or self._home / ".cargo")
+        folder = Path(self._environment.get("CARGO_HOME") or self.home / ".cargo")
         return _toml_urls(folder / "config.toml", ("registry", "index"))
 
-    def _run(self, name: str, *arguments: str) -> str:
+    def run(self, name: str, *arguments: str) -> str:
         if program := shutil.which(name, path=self._path):
             with suppress(OSError, subprocess.SubprocessError):
                 return subprocess.check_output(

@@ -59,6 +59,7 @@ class BrokerSession:
         self._secure = False
         self._server_name = ""
         self._server: HttpStream | None = None
+        self._route: dial.DialRoute | None = None
         # Every token that this connection has sent: a server may echo one in a later reply.
         self._tokens: set[str] = set()
         self._scrubber = Scrubber(())
@@ -195,7 +196,11 @@ class BrokerSession:
         ]
         server, reused = await self._connect()
         try:
-            onward = h11.Request(method=asked.method, target=asked.path, headers=headers)
+            url = asked.path
+            # Many proxies refuse a tunnel for plain HTTP.
+            if self._route and self._route.upstream and not self._secure:
+                url, headers = f"http://{self._target}{url}", headers + self._route.upstream_login()
+            onward = h11.Request(method=asked.method, target=url, headers=headers)
             await server.send_request(onward, body)
             async with client.while_connected(dial.SECONDS):
                 response = await server.receive_response()
@@ -226,7 +231,8 @@ class BrokerSession:
         await self._disconnect()
         route = await dial.resolve(self._network, self._guard, self._target, tunnel=self._secure)
         verifier = await self._host.verifier() if self._secure else None
-        stream = await route.open_tunnel()
+        self._route = route
+        stream = await (route.open_tunnel() if self._secure else route.open())
         if verifier:
             stream = TlsStream(stream, verifier, self._target.host)
         self._server = HttpStream(stream, serving=False)

@@ -212,7 +212,7 @@ def test_the_dialog_offers_what_it_finds(fresh):
         screen.wait_for("download from mirror.example.", "[exit 0]")
     assert saved(fresh)["permissions"] == {"mode": "auto", "auto": {"trust_sandbox": True}}
     assert saved(fresh)["models"]["default"] == "gemini"
-    assert saved(fresh)["sandbox"] == {"network": {"allow": ["mirror.example"]}}
+    assert saved(fresh)["sandbox"] == {"network": {"read_only": ["mirror.example"]}}
 
 
 def test_the_dialog_takes_a_gateway_and_hides_its_key(fresh, model, dead_address):
