@@ -115,7 +115,9 @@ class CheckpointedProject(GitProject):
                 lease = await store.acquire(loop, 60)
             else:
                 owner = LOCAL_USER.tenant, LOCAL_USER.subject
-                record = LoopRecord(loop, *owner, str(self.top), "", "model", False)
+                record = LoopRecord(
+                    loop, *owner, str(self.top), "", "model", False, {"remote": False}
+                )
                 lease = await store.create_loop(record, 60)
             drafts = [Draft.of(UserInput(1, "a request")), Draft.of(LoopFinished("done", ""))]
             events = await store.append(lease, drafts, status="done")
