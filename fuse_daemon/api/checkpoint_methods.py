@@ -4,7 +4,6 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 import anyio
@@ -19,6 +18,7 @@ from fuse_daemon.core.events import Json
 from fuse_daemon.core.payloads import WorkspaceUndo
 from fuse_daemon.core.redaction import redact_record
 from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.hosting.moves import current_folder
 from fuse_daemon.engine.hosting.rewinds import amend
 from fuse_daemon.features.checkpoints.changes import conversation_changes
 from fuse_daemon.features.checkpoints.conversation import ConversationLog
@@ -76,8 +76,9 @@ class CheckpointMethods:
             notices.append(notice)
 
         record = await self._loops.record(params)
-        loop_request = replace(self._loops.loop_request(params), directory=Path(record.workspace))
-        manager, secrets = self._service.checkpoints(loop_request)
+        caller = self._loops.loop_request(params)
+        folder = current_folder(record, caller.directory)
+        manager, secrets = self._service.checkpoints(replace(caller, directory=folder))
         answer = await handler(_Target(params, record, replace(manager, notify=notify), secrets))
         await reply(redact_record(secrets, answer | {"notices": notices}))
 

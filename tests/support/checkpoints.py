@@ -4,7 +4,6 @@ import os
 import stat
 import subprocess
 from contextlib import asynccontextmanager, contextmanager
-from functools import partial
 
 import anyio
 from anyio.from_thread import start_blocking_portal
@@ -34,7 +33,7 @@ class RunningRequest:
 
     @contextmanager
     def calling(self, paths=None):
-        self._portal.call(self.tracker.snapshot)
+        self._portal.call(self.tracker.snapshot, paths)
         call = self._portal.call(self.tracker.begin_call, "call", paths)
         yield
         self._portal.call(self.tracker.end_call, call)
@@ -59,7 +58,7 @@ class CheckpointedProject(GitProject):
             with portal.wrap_async_context_manager(manager.helper()) as helper:
                 tracker = RequestTracker(manager, helper, loop, lambda: seq)
                 yield RunningRequest(self, portal, tracker)
-                portal.call(partial(tracker.snapshot, last=True))
+                portal.call(tracker.finish)
 
     def request(self, *scripts, loop="loop"):
         with self.running(loop) as request:

@@ -27,6 +27,7 @@ class RequestTracker:
         self._neighbourhood = Neighbourhood(manager.workspace, manager.work_tree())
         self._calls: list[Json] = []
         self._taken_at = -math.inf
+        self._taken_of: list[str] | None = None
         # Paths that no checkpoint holds. A folder's ends in a slash.
         self.unsaved: list[str] = []
         self.has_run_a_call = False
@@ -40,17 +41,22 @@ class RequestTracker:
         total = (await self._tell(snapshot=True, last=True))["total"]
         return WorkspaceChanged(**total) if total else None
 
-    async def snapshot(self) -> list[str]:
-        """Returns the unsaved paths that a call has deleted since the snapshot before."""
-        answer = await self._tell(snapshot=True)
-        self._taken_at = time.monotonic()
+    async def snapshot(self, paths: list[str] | None = None) -> list[str]:
+        """Returns the unsaved paths that a call has deleted since the snapshot before.
+
+        With `paths`, it may look at those alone.
+        """
+        answer = await self._tell(snapshot=True, only=paths)
+        self._taken_at, self._taken_of = time.monotonic(), paths
         return list(answer["lost"])
 
     async def begin_call(self, call_id: str, paths: list[str] | None = None) -> Json:
         """What changes from here on is this call's doing. `paths` are all that it can change."""
         self._calls.append(call := {"id": call_id, "paths": paths})
+        fresh = time.monotonic() - self._taken_at < _FRESH_SECONDS
+        fresh &= self._taken_of in (None, paths)
         try:
-            await self._tell(snapshot=time.monotonic() - self._taken_at > _FRESH_SECONDS)
+            await self._tell(snapshot=not fresh, only=paths)
         except BaseException:
             self._calls.remove(call)
             self._neighbourhood.set_running(self._calls)
@@ -61,12 +67,14 @@ class RequestTracker:
     async def end_call(self, call: Json) -> list[str]:
         """If this fails, the call still runs for the store, until a snapshot succeeds."""
         self._calls.remove(call)
-        return await self.snapshot()
+        return await self.snapshot(call["paths"])
 
-    async def _tell(self, snapshot: bool, last: bool = False) -> Json:
+    async def _tell(
+        self, snapshot: bool, last: bool = False, only: list[str] | None = None
+    ) -> Json:
         order: Json = {"loop": self._loop_id, "seq": self._seq(), "calls": list(self._calls)}
         self._neighbourhood.set_running(self._calls)
         order["contested"] = self._neighbourhood.take_contested()
-        answer = await self._helper.ask("track", snapshot=snapshot, last=last, **order)
+        answer = await self._helper.ask("track", snapshot=snapshot, last=last, only=only, **order)
         self.unsaved = answer["unsaved"]
         return answer

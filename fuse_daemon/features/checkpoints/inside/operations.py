@@ -91,7 +91,9 @@ class Helper:
         fresh = known and not order["snapshot"] and all(c in order["calls"] for c in known["calls"])
         if known:
             known["contested"] = order["contested"]
-        steps = [] if fresh else record(store, repository, scanner)
+        steps = (
+            [] if fresh else record(store, repository, scanner, order["only"] if known else None)
+        )
         requests = store.state["requests"]
         if order["last"]:
             requests.pop(self._request, None)

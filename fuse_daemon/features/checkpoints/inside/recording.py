@@ -15,28 +15,37 @@ if TYPE_CHECKING:
 _ATTEMPTS = 3
 
 
-def record(store: CheckpointStore, repository: Repository | None, scanner: Scanner) -> "list[Json]":
-    """Returns the new steps. The caller commits."""
+def record(
+    store: CheckpointStore,
+    repository: Repository | None,
+    scanner: Scanner,
+    only: list[str] | None = None,
+) -> "list[Json]":
+    """Returns the new steps. The caller commits. `only` are the files that a file tool changes."""
     requests = store.state["requests"]
     for _ in range(_ATTEMPTS - 1):
         try:
-            return _record(store, repository, scanner)
+            return _record(store, repository, scanner, only)
         except (GitFailure, FileNotFoundError):
             # A running program can remove or rewrite a file while it is being read.
             store.load()
             store.state["requests"] = requests
-    return _record(store, repository, scanner)
+    return _record(store, repository, scanner, only)
 
 
 def _record(
-    store: CheckpointStore, repository: Repository | None, scanner: Scanner
+    store: CheckpointStore, repository: Repository | None, scanner: Scanner, only: list[str] | None
 ) -> "list[Json]":
     git_before = store.state.get("git")
-    changes, tracked = observe(store, repository)
     snapshot = Snapshot(store, repository, scanner)
-    # A revert can bring back a tracked file in a folder that is not searched.
-    reverted = (journal.last_revert(store) or {}).get("changes", {}).get("files", ())
-    changes["files"] = snapshot.take(tracked, reverted)
+    if only is not None and _can_wait(store, scanner):
+        inside = [path for path in only if {".", "..", ".git"}.isdisjoint(path.split("/"))]
+        changes = {"files": snapshot.take({}, inside, search=False)}
+    else:
+        changes, tracked = observe(store, repository)
+        # A revert can bring back a tracked file in a folder that is not searched.
+        reverted = (journal.last_revert(store) or {}).get("changes", {}).get("files", ())
+        changes["files"] = snapshot.take(tracked, reverted)
     steps, needed = [], set()
     for step in journal.attribute(store, changes):
         files = step["changes"].get("files", {})
@@ -45,7 +54,20 @@ def _record(
         if repository and git_before and step["changes"].keys() != {"files"}:
             refs = git_before["refs"], store.state["git"]["refs"]
             step |= journal.describe_git(step, repository, *refs)
-        step["made_repository"] = bool(repository and not git_before)
+        step["made_repository"] = bool(store.state["git"] and not git_before)
         steps.append(journal.append(store, step))
     Contents(store, repository.lender if repository else "").take_over(needed)
     return steps
+
+
+def _can_wait(store: CheckpointStore, scanner: Scanner) -> bool:
+    """Whether a later snapshot would tell as well who made any other change."""
+    state = store.state
+    calls = [call for request in state["requests"].values() for call in request["calls"]]
+    settled = not state["reverting"] and state["hidden"] == scanner.hidden
+    return (
+        settled
+        and len(state["requests"]) == 1
+        and len(calls) <= 1
+        and all(c["paths"] for c in calls)
+    )

@@ -51,8 +51,13 @@ class Snapshot:
         # The paths among the changes that git ignores.
         self.ignored: set[str] = set()
 
-    def take(self, tracked: dict[str, str], also: Iterable[str] = ()) -> "Json":
-        """`tracked` are changed entries of the user's index. Their files count in any folder."""
+    def take(
+        self, tracked: dict[str, str], also: Iterable[str] = (), search: bool = True
+    ) -> "Json":
+        """`tracked` are changed entries of the user's index. Their files count in any folder.
+
+        Without `search`, it looks at those and `also` alone.
+        """
         store, state, scanner = self._store, self._state, self._scanner
         file_index.check_present(store)
         was_hidden, state["hidden"] = state.get("hidden", scanner.hidden), scanner.hidden
@@ -62,13 +67,15 @@ class Snapshot:
             self._reconsider()
         unindexed = state["unindexed"]
         skipped = {*state["rebuildable"], *(path for path in unindexed if path.endswith("/"))}
-        known, unknown, rebuildable = scanner.scan(skipped)
+        known, unknown, rebuildable = scanner.scan(skipped) if search else (set(), set(), [])
         state["rebuildable"] = [*filter(os.path.isdir, state["rebuildable"]), *rebuildable]
         # Once a file leaves the user's index, `git gc` may drop the content that was borrowed.
         named = {*tracked, *also}
-        known |= (named - scanner.matching(scanner.hidden, named)) | self._changed_again()
+        known |= named - scanner.matching(scanner.hidden, named)
+        if search:
+            known |= self._changed_again() | unindexed.keys()
         same = {path for path, (old, _) in unindexed.items() if _signature(path) == old}
-        paths = (known | unknown | unindexed.keys()) - same
+        paths = (known | unknown) - same
         if not paths and not self._first:
             return {}
 

@@ -170,6 +170,20 @@ def test_changes_outside_any_call_are_marked_and_left(project):
     assert project.user("ls; cat both").split() == ["a", "both", "0"]
 
 
+def test_an_edit_saves_its_own_file_and_claims_no_other(project):
+    project.user("mkdir node_modules; echo 0 | tee a node_modules/patched")
+    with project.running() as request:
+        request.run("touch first", paths=["first"])
+        project.user("echo mine | tee a mine")
+        request.run("echo 1 | tee a meanwhile", paths=["a"])
+        request.run("echo 1 >node_modules/patched", paths=["node_modules/patched"])
+        request.run("touch ../outside", paths=["../outside"])
+        request.run("touch last")
+    project.undo()
+    assert sorted(project.files()) == ["a", "meanwhile", "mine", "node_modules/patched"]
+    assert project.user("cat a node_modules/patched").split() == ["mine", "0"]
+
+
 def test_another_tasks_work_is_left_alone(project):
     with project.running("a") as first:
         with project.running("b") as second:
