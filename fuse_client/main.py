@@ -21,6 +21,7 @@ TRUSTED_COMMANDS = (
     "policy",
     "research-probe",
     "sandbox",
+    "trust",
     "undo",
 )
 _IN_WORK_TREES = ("undo", "rewind", "review", "diff")

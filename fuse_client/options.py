@@ -30,6 +30,7 @@ _OWN_ARGUMENTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "diff": ("0123456789abcdef", ()),
     "review": ("0123456789abcdef", ("--html", "-html")),
     "rewind": ("0123456789", ("--only", "--resume")),
+    "trust": ("", ()),
 }
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _OTHER_TOOLS_WORDS = {

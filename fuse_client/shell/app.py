@@ -12,6 +12,7 @@ from fuse_client.daemon.wire import Json
 from fuse_client.display.style import short_path
 from fuse_client.errors import ClientError
 from fuse_client.options import Options
+from fuse_client.shell import trust
 from fuse_client.shell.commands import Action
 from fuse_client.shell.conversation import Conversation
 from fuse_client.shell.keys import bindings
@@ -35,10 +36,16 @@ def run(options: Options) -> int:
     else:
         chosen = {name: settings[name] for name in ("model", "mode") if name in settings}
         facts = call_with_model(daemon, "loop.describe", **chosen)
+    first_run = not loop_id and trust.is_first_run(daemon, facts)
+    if first_run and facts["waits_for_trust"]:
+        trust.ask_for_trust(facts["workspace"])
+        facts, first_run = daemon.call("loop.describe", **chosen), False
     screen = Scrollback()
     conversation = Conversation(daemon.link, settings, facts, screen, verbose=options.verbose)
     _greet(screen, facts)
     conversation.transcript.warn(facts.get("warnings"))
+    if first_run:
+        screen.say(trust.OFFER, "dim")
     try:
         asyncio.run(_interact(Shell(conversation, screen), loop_id))
     except EOFError:  # the terminal was closed; the loop goes on

@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
+from prompt_toolkit.application import run_in_terminal
+
 from fuse_client.display.style import age, clip
 from fuse_client.errors import UsageError
 from fuse_client.options import MODES, nearest
@@ -11,6 +13,7 @@ from fuse_client.shell.prompts import Prompts
 from fuse_client.shell.reports import Reports
 from fuse_client.shell.rewind import RewindDialog
 from fuse_client.shell.scrollback import Scrollback
+from fuse_client.shell.trust import ask_for_trust
 from fuse_client.shell.wrapping import wrap
 from fuse_proto.text import one_line
 
@@ -35,6 +38,7 @@ BUILT_IN = {
     "/clear": ("", "Start a new conversation"),
     "/resume": ("[ID]", "Open an earlier conversation"),
     "/audit": ("", "The latest permission decisions"),
+    "/trust": ("", "See and approve what this repository would run"),
     "/detach": ("", "Leave, and let the work go on"),
     "/exit": ("", "End the work and its jobs, and leave"),
     "/quit": ("", "The same as /exit"),
@@ -159,6 +163,10 @@ class Commands:
         transcript = self._conversation.transcript
         transcript.verbose = not transcript.verbose
         self._show([f"Verbose is {'on' if transcript.verbose else 'off'}."])
+
+    async def _trust(self) -> None:
+        workspace = self._conversation.state.facts["workspace"]
+        await run_in_terminal(lambda: ask_for_trust(workspace), in_executor=True)
 
     async def _undo(self) -> None:
         await self._rewinds.undo()

@@ -1,9 +1,12 @@
 """Describes the loop that a shell would start: its model, mode and skills."""
 
+import os
+
 from fuse_daemon.app.compose import LoopFactory
 from fuse_daemon.app.skill_menu import find_skills
 from fuse_daemon.core.events import Json
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
+from fuse_daemon.services.trust.status import TrustStatus
 
 
 async def describe_new_loop(factory: LoopFactory, loop_request: LoopRequest) -> Json:
@@ -17,7 +20,10 @@ async def describe_new_loop(factory: LoopFactory, loop_request: LoopRequest) -> 
         environment.user_home,
         factory.fuse_home,
     )
+    trust = environment.trust
     return {
+        "offer_trust": bool(trust and _is_worth_offering(trust)),
+        "waits_for_trust": bool(trust and trust.waiting),
         "model": info.alias,
         "models": [{"alias": a, "id": m.id} for a, m in sorted(config.models.aliases.items())],
         "context_window": info.context_window,
@@ -30,3 +36,7 @@ async def describe_new_loop(factory: LoopFactory, loop_request: LoopRequest) -> 
         "warnings": [*plan.warnings(), *skills.warnings],
         "skills": skills.menu(),
     }
+
+
+def _is_worth_offering(trust: TrustStatus) -> bool:
+    return not trust.trusted and bool(trust.waiting or os.path.lexists(trust.found.root / ".git"))

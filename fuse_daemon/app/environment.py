@@ -14,6 +14,7 @@ from fuse_daemon.core.principal import Principal
 from fuse_daemon.core.private_files import file_name
 from fuse_daemon.core.secrets import Secrets, environment_secrets
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
+from fuse_daemon.services.trust.status import TrustStatus, trust_status
 from fuse_sandbox.spec import SYSTEM_PATH
 
 
@@ -25,6 +26,8 @@ class LoopEnvironment(Struct, frozen=True):
     secrets: Secrets
     # The principal as the audit log and MCP servers know them.
     identity: Principal
+    # None for a remote principal, whose workspace nobody can trust.
+    trust: TrustStatus | None = None
 
     __repr__ = object.__repr__  # It holds secrets.
 
@@ -38,6 +41,7 @@ class LoopEnvironment(Struct, frozen=True):
             )
         return [
             *self.loaded.due_warnings(),
+            *(self.trust.warnings() if self.trust else ()),
             *unprotected * (not self.loaded.config.sandbox.enabled),
         ]
 
@@ -54,9 +58,9 @@ def loop_environment(loop_request: LoopRequest, fuse_home: Path) -> LoopEnvironm
     secrets = Secrets(known + config_secrets(loaded.config))
     if not principal.remote:
         identity = replace(principal, subject=loaded.config.tool_identity.local_subject)
-        return LoopEnvironment(
-            loaded, environment, workspace, Path(home_of(environment)), secrets, identity
-        )
+        trust = trust_status(fuse_home, loaded.foreign) if loaded.foreign else None
+        home = Path(home_of(environment))
+        return LoopEnvironment(loaded, environment, workspace, home, secrets, identity, trust)
 
     for entry in loaded.config.loop_server.auth:
         if (entry.tenant, entry.subject) == (principal.tenant, principal.subject):

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from fuse_daemon.core.config import local_file
 from fuse_daemon.core.config.document import ConfigError, Document, KeyPath, parse, read_file
+from fuse_daemon.core.config.foreign.files import ForeignSettings, read_foreign_settings
 from fuse_daemon.core.config.layers import (
     changed,
     matching_projects,
@@ -26,6 +27,7 @@ from fuse_daemon.core.config.sections.models import Gateway
 from fuse_daemon.core.config.unread import unread_local_files, unread_user_files
 from fuse_daemon.core.config.validate import MAX_WARNINGS, known_part, validate
 from fuse_daemon.core.errors import BadRequest, FuseError
+from fuse_daemon.core.setup_items import fault_warnings
 from fuse_daemon.core.worktrees import project_directory
 from fuse_policy.restrictions import restriction_warning
 from fuse_policy.types import BUILT_IN, Pattern, Settings
@@ -52,6 +54,8 @@ class LoadedConfig(Struct, frozen=True):
     _standing_warnings: tuple[str, ...]
     # The warnings of files that the user may have meant as their config.
     _unread: tuple[str, ...]
+    # What Claude Code's files say. None without a working directory.
+    foreign: ForeignSettings | None = None
 
     __repr__ = object.__repr__  # It holds secrets.
 
@@ -160,13 +164,22 @@ def load_config(
                 layers.append((counted, ()))
                 warnings += ignored
             warnings += unread_local_files(local_path)
+    restricting = list(layers)
+    foreign = read_foreign_settings(cwd, Path(home)) if cwd else None
+    if foreign:
+        for rules in foreign.rules:
+            config = overlay(config, validate(rules, rules.data, home))
+            layers.append((rules, ()))
+        warnings += fault_warnings(foreign.items)
     config = _with_environment(config, environment)
     if config.gateway.key.get_secret_value().startswith("${"):
         fix = "variables are not expanded here. Write the key itself, or set LLM_GATEWAY_KEY"
         warnings.append(str(user.document.error(("gateway", "key"), fix)))
     warnings += _classifier_warnings(config, layers)
-    warnings += islice(_restriction_warnings(config, layers), MAX_WARNINGS)
-    return LoadedConfig(config, fuse_home, user, tuple(layers), (*unread, *warnings), tuple(unread))
+    warnings += islice(_restriction_warnings(config, restricting), MAX_WARNINGS)
+    return LoadedConfig(
+        config, fuse_home, user, tuple(layers), (*unread, *warnings), tuple(unread), foreign
+    )
 
 
 def home_of(environment: Mapping[str, str]) -> str:

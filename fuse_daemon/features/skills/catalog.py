@@ -11,7 +11,7 @@ SHELL_COMMANDS = frozenset(
     {
         *("/agents", "/approvals", "/audit", "/clear", "/compact", "/detach", "/diff", "/exit"),
         *("/help", "/jobs", "/mcp", "/mode", "/model", "/queue", "/quit", "/resume", "/undo"),
-        "/verbose",
+        *("/review", "/rewind", "/trust", "/verbose"),
     }
 )
 

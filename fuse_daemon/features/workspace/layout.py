@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fuse_daemon.core.errors import BadRequest, NotFound
+from fuse_daemon.core.repository import repository_root
 from fuse_daemon.engine.context import LoopContext
 from fuse_sandbox.plan import within
 from fuse_sandbox.spec import Mount, Network, Spec
@@ -17,7 +18,6 @@ from fuse_sandbox.view.provision import provision, system_browser_mounts
 from fuse_sandbox.view.roots import (
     Roots,
     aliases,
-    enclosing_dot_git,
     is_mountable,
     real,
     shell_aliases,
@@ -57,11 +57,9 @@ def require_workspace(context: LoopContext) -> None:
 
 
 def repository_top(context: LoopContext) -> Path:
-    workspace = context.workspace
-    if context.principal.remote or os.path.lexists(workspace / ".git"):
-        return workspace
-    dot_git = enclosing_dot_git(workspace, real(context.user_home))
-    return dot_git.parent if dot_git else workspace
+    if context.principal.remote:
+        return context.workspace
+    return repository_root(context.workspace, context.user_home)
 
 
 def host_spec(context: LoopContext) -> Spec:

@@ -1,0 +1,1 @@
+"""Settings in Claude Code's formats: permission rules, hooks and MCP servers."""

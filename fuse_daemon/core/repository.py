@@ -1,0 +1,60 @@
+"""The repository around a workspace, and which of its files fuse may open by itself."""
+
+import os
+import stat
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from fuse_daemon.core.errors import BadRequest, Forbidden
+from fuse_policy.sensitive import hidden_rule, path_rules
+from fuse_sandbox.view.roots import enclosing_dot_git, real
+
+
+def repository_root(workspace: Path, home: Path) -> Path:
+    """The top of the work tree, or the workspace if it is in none."""
+    if os.path.lexists(workspace / ".git"):
+        return workspace
+    dot_git = enclosing_dot_git(workspace, real(home))
+    return dot_git.parent if dot_git else workspace
+
+
+def folders_down(root: Path, folder: Path) -> list[Path]:
+    """From `root` to `folder`, both included. Empty if `folder` lies elsewhere."""
+    return [each for each in (*reversed(folder.parents), folder) if each.is_relative_to(root)]
+
+
+def resolve_inside(root: Path, path: Path, hide: Sequence[str] = ()) -> Path:
+    """The real path. Raises Forbidden if it leaves the repository or may hold a secret."""
+    target = real(path)
+    if not target.is_relative_to(root):
+        raise Forbidden("it leads out of the repository.")
+    parts = list(target.relative_to(root).parts)
+    rules = (hidden_rule(tuple(hide), str(root), "/~"), *path_rules("secret", "/~"))
+    if ".git" in parts or any(rule.covers(str(target), parts) for rule in rules):
+        raise Forbidden("it is a hidden file, or may hold a secret.")
+    return target
+
+
+def read_inside(root: Path, path: Path, max_bytes: int) -> bytes:
+    """For what must be known before a sandbox exists. Never pass the content to a model.
+
+    It opens one name at a time, so a link that appears meanwhile cannot lead elsewhere.
+    """
+    names = resolve_inside(root, path).relative_to(root).parts
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+    try:
+        with ExitStack() as stack:
+            descriptor = None
+            for name in (str(root), *names):
+                descriptor = os.open(name, flags, dir_fd=descriptor)
+                stack.callback(os.close, descriptor)
+            assert descriptor is not None
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise BadRequest("it is not a regular file.")
+            if status.st_size > max_bytes:
+                raise BadRequest(f"it is larger than {max_bytes >> 10} KiB. Shorten it.")
+            return os.pread(descriptor, status.st_size, 0)
+    except OSError as error:
+        raise BadRequest(f"{error.strerror}.") from None
