@@ -13,28 +13,25 @@ from fuse_daemon.services.models.wire.tools import is_external
 
 # A reply with less room than this is of no use: the conversation must shrink instead.
 SMALLEST_OUTPUT_LIMIT = 512
-_OVER_ALLOWANCE = re.compile(
-    r"request too large.{,300}?limit:? ([0-9]{1,9}),? requested:? ([0-9]{1,9})", re.I
-)
-_THINKING_REFUSED = re.compile(
-    r"invalid.{,20}signature|signature.{,40}(?:invalid|required)|thinking.{,80}cannot be modified"
+# These patterns are compiled at their first use, which spares the daemon's start.
+_OVER_ALLOWANCE = r"(?i)request too large.{,300}?limit:? ([0-9]{1,9}),? requested:? ([0-9]{1,9})"
+_THINKING_REFUSED = (
+    r"(?i)invalid.{,20}signature|signature.{,40}(?:invalid|required)"
+    r"|thinking.{,80}cannot be modified"
     r"|invalid_encrypted_content|encrypted.content.{,120}could not|not decrypt"
-    r"|invalid .data. in .redacted_thinking|item with id .rs_|of type .reasoning. was provided",
-    re.I,
+    r"|invalid .data. in .redacted_thinking|item with id .rs_|of type .reasoning. was provided"
 )
-_TOO_MANY_TOOLS = re.compile(
-    r"tools\W.{,80}?maximum (?:length|number of items is) ([0-9]{1,4})"
-    r"|(?:maximum|at most|more than|limit)\D{,20}([0-9]{1,4}) (?:tools|functions)",
-    re.I,
+_TOO_MANY_TOOLS = (
+    r"(?i)tools\W.{,80}?maximum (?:length|number of items is) ([0-9]{1,4})"
+    r"|(?:maximum|at most|more than|limit)\D{,20}([0-9]{1,4}) (?:tools|functions)"
 )
-_TOOL_POSITION = re.compile(r"(?:function_?declarations|tools)\W{1,3}([0-9]{1,4})\b", re.I)
-_SCHEMA = re.compile(r"schema|function\.parameters|grammar", re.I)
-_IMAGE = re.compile(r"image|vision\b|multi-?modal", re.I)
-_TEXT_ONLY = re.compile(
-    r"(?:not|n't) (?:support|accept) (?:image(?!s? (?:format|type|larger|over))|vision|multi)"
+_TOOL_POSITION = r"(?i)(?:function_?declarations|tools)\W{1,3}([0-9]{1,4})\b"
+_SCHEMA = r"(?i)schema|function\.parameters|grammar"
+_IMAGE = r"(?i)image|vision\b|multi-?modal"
+_TEXT_ONLY = (
+    r"(?i)(?:not|n't) (?:support|accept) (?:image(?!s? (?:format|type|larger|over))|vision|multi)"
     r"|image(?:s|_url| inputs?) (?:is|are) (?:only|not) supported|support image input"
-    r"|must be a string|not a (?:multi-?modal|vision)|unknown variant .image_url|text.only",
-    re.I,
+    r"|must be a string|not a (?:multi-?modal|vision)|unknown variant .image_url|text.only"
 )
 _MAX_SINGLE_SUSPECTS = 4
 
@@ -56,7 +53,7 @@ class RepairSearch:
 
     def repair(self, failure: Failure, sent: EncodedRequest) -> bool:
         """Whether it changed something that makes another attempt worth it."""
-        if over := _OVER_ALLOWANCE.search(failure.evidence):
+        if over := re.search(_OVER_ALLOWANCE, failure.evidence):
             return self._lower_the_limit(int(over[1]), int(over[2]), sent)
         if failure.blames_key or failure.blames_quota or failure.status == 429:
             return False
@@ -67,7 +64,7 @@ class RepairSearch:
             self.omissions |= found
             return True
         # Some servers answer 404 or 500 to an image, and many do not name it.
-        names_image = _IMAGE.search(failure.evidence) and not failure.wait_seconds
+        names_image = re.search(_IMAGE, failure.evidence) and not failure.wait_seconds
         suspect = refused or failure.status == 413 or (failure.status in (404, 500) and names_image)
         return bool(suspect) and self._drop_images(failure)
 
@@ -80,12 +77,12 @@ class RepairSearch:
         return True
 
     def _named_part(self, error: str, sent: EncodedRequest) -> Omissions | None:
-        if _THINKING_REFUSED.search(error):
+        if re.search(_THINKING_REFUSED, error):
             replies = (m for m in self.request.messages if isinstance(m, AssistantMessage))
             thinking = frozenset(reply for reply in replies if reply.provider_state)
             if thinking - self.omissions.thinking_of:
                 return Omissions(thinking_of=thinking)
-        if limit := _TOO_MANY_TOOLS.search(error):
+        if limit := re.search(_TOO_MANY_TOOLS, error):
             count = int(limit[1] or limit[2])
             if 0 < count < len(sent.tools.names) and count != self.omissions.max_tools:
                 return Omissions(max_tools=count)
@@ -99,7 +96,7 @@ class RepairSearch:
         urls = [url for url in images_in(self.request) if hash(url) not in self._known_images]
         if not urls or self.omissions.all_images:
             return False
-        if _TEXT_ONLY.search(failure.evidence) and not self._accepted_images:
+        if re.search(_TEXT_ONLY, failure.evidence) and not self._accepted_images:
             self.omissions |= Omissions(all_images=True)
             return True
         if self._image_guesses is None:
@@ -114,14 +111,14 @@ class RepairSearch:
         by_size = dict.fromkeys(map(hash, sorted(urls, key=len, reverse=True)))
         new = [image for image in by_size if image not in self._accepted_images]
         guesses = [new]
-        if failure.status == 413 or _IMAGE.search(failure.evidence):
+        if failure.status == 413 or re.search(_IMAGE, failure.evidence):
             singles = [[image] for image in new[:_MAX_SINGLE_SUSPECTS]]
             guesses = [*singles, new, by_age[: len(by_age) // 2], by_age]
         return [*dict.fromkeys(frozenset(guess) for guess in guesses if guess)]
 
 
 def is_over_allowance(failure: Failure) -> bool:
-    return bool(_OVER_ALLOWANCE.search(failure.evidence))
+    return bool(re.search(_OVER_ALLOWANCE, failure.evidence))
 
 
 def images_in(request: Request) -> list[str]:
@@ -134,10 +131,10 @@ def _blamed_tools(error: str, sent: EncodedRequest) -> frozenset[str]:
     names, specs = sent.tools.names, sent.tools.specs
     words = set(re.findall(r"[\w-]+", error))
     blamed = [name for name, spec in zip(names, specs, strict=True) if spec.name in words]
-    if not (_SCHEMA.search(error) and any(map(is_external, blamed))):
+    if not (re.search(_SCHEMA, error) and any(map(is_external, blamed))):
         # Gemini's path, `tools[0].function_declarations[7]`, ends in the tool's position.
-        position = [int(number) for number in _TOOL_POSITION.findall(error)][-1:]
+        position = [int(number) for number in re.findall(_TOOL_POSITION, error)][-1:]
         blamed = [names[index] for index in position if index < len(names)]
-        if not position and _SCHEMA.search(error):
+        if not position and re.search(_SCHEMA, error):
             blamed = names
     return frozenset(filter(is_external, blamed))

@@ -9,35 +9,33 @@ from email.utils import parsedate_to_datetime
 
 MAX_ATTEMPTS = 5
 _PASSING_STATUSES = {408, 409, 425, 429, *range(500, 600)} - {501}
-_OVERFLOW = re.compile(
-    r"context[ _]?(?:length|window|limit|size)|prompt (?:is )?too long|input (?:is )?too long"
+# These patterns are compiled at their first use, which spares the daemon's start.
+_OVERFLOW = (
+    r"(?i)context[ _]?(?:length|window|limit|size)|prompt (?:is )?too long|input (?:is )?too long"
     r"|maximum (?:prompt|input|sequence) length|exceeds the maximum number of tokens"
     r"|tokens exceed the configured limit|reduce the length of the messages"
-    r"|exceeded model token limit|request_too_large|sequence length is greater",
-    re.I,
+    r"|exceeded model token limit|request_too_large|sequence length is greater"
 )
 # No wait of minutes mends these. Gemini's daily quota has a `quotaId` with `PerDay` in it.
-_QUOTA_SPENT = re.compile(
-    r"insufficient[_ ](?:quota|balance|credits)|budget_exceeded|budget has been exceeded"
+_QUOTA_SPENT = (
+    r"(?i)insufficient[_ ](?:quota|balance|credits)|budget_exceeded|budget has been exceeded"
     r"|spend_limit_reached|credit_balance_exhausted|credit balance is too low|billing_error"
     r"|billing_(?:hard_limit|not_active)|exceeded_current_quota|quotaId\W+\w*PerDay"
-    r"|free-models-per-day|used all available credits",
-    re.I,
+    r"|free-models-per-day|used all available credits"
 )
 # litellm reports some missing keys as a server's error. Gemini and xAI answer a wrong one with 400.
-_BAD_KEY = re.compile(
-    r"missing credentials|missing \w+ api key|api_key client option"
-    r"|api[ _]key[ _](?:not valid|invalid)|incorrect api key",
-    re.I,
+_BAD_KEY = (
+    r"(?i)missing credentials|missing \w+ api key|api_key client option"
+    r"|api[ _]key[ _](?:not valid|invalid)|incorrect api key"
 )
-_UNKNOWN_MODEL = re.compile(r"invalid model|model_not_found|provider not provided", re.I)
+_UNKNOWN_MODEL = r"(?i)invalid model|model_not_found|provider not provided"
 # Only an error's code counts: its message may quote a tool named `get_policy`.
-_FILTERED = re.compile(
+_FILTERED = (
     r'"code": ?"(?:content_filter|content_policy_violation|invalid_prompt|\w+_policy)"'
     r"|ContentPolicyViolation|Content Exists Risk"
 )
 # Groq answers 400 when its model writes a call that does not parse. The next sample may.
-_BAD_SAMPLE = re.compile(r"tool_use_failed|output_parse_failed")
+_BAD_SAMPLE = r"tool_use_failed|output_parse_failed"
 # The status that an error inside a stream stands for, by its type or code.
 _STREAM_STATUSES = {
     "overloaded_error": 529,
@@ -54,8 +52,8 @@ _STREAM_STATUSES = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
 }
-_NAMED_DELAY = re.compile(
-    r"(?:retryDelay\W+|(?:try again|retry) (?:in|after) )((?:[0-9.]+ ?(?:ms|[hms])[a-z]* ?)+)", re.I
+_NAMED_DELAY = (
+    r"(?i)(?:retryDelay\W+|(?:try again|retry) (?:in|after) )((?:[0-9.]+ ?(?:ms|[hms])[a-z]* ?)+)"
 )
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
@@ -89,21 +87,23 @@ class Failure(Exception):
     @property
     def is_overflow(self) -> bool:
         # A rate limit also speaks of tokens and limits.
-        return self.status == 413 or (self.status != 429 and bool(_OVERFLOW.search(self.evidence)))
+        return self.status == 413 or (
+            self.status != 429 and bool(re.search(_OVERFLOW, self.evidence))
+        )
 
     @property
     def blames_key(self) -> bool:
         # A LiteLLM proxy without a database looks there for any key but its master key.
         no_database = "no connected db" in self.evidence.lower()
-        return self.status in (401, 403) or no_database or bool(_BAD_KEY.search(self.evidence))
+        return self.status in (401, 403) or no_database or bool(re.search(_BAD_KEY, self.evidence))
 
     @property
     def blames_model(self) -> bool:
-        return self.status in (404, 405) or bool(_UNKNOWN_MODEL.search(self.evidence))
+        return self.status in (404, 405) or bool(re.search(_UNKNOWN_MODEL, self.evidence))
 
     @property
     def blames_quota(self) -> bool:
-        return self.status == 402 or bool(_QUOTA_SPENT.search(self.evidence))
+        return self.status == 402 or bool(re.search(_QUOTA_SPENT, self.evidence))
 
 
 class BadReply(Failure):
@@ -119,7 +119,7 @@ def http_error(status: int, body: str, headers: Mapping[str, str]) -> Failure:
         detail = _message(json.loads(body))
     except (ValueError, RecursionError):
         detail = re.sub(r"<[^<>]*>", " ", body)
-    if status == 400 and _FILTERED.search(body):
+    if status == 400 and re.search(_FILTERED, body):
         return refused(detail)
     failure = Failure(f"answered {status}", detail, status=status, attempts=1, evidence=body)
     if status in _PASSING_STATUSES and not (failure.blames_quota or failure.blames_key):
@@ -127,7 +127,7 @@ def http_error(status: int, body: str, headers: Mapping[str, str]) -> Failure:
         failure.wait_seconds = _header_delay(headers)
         if failure.wait_seconds is None:
             failure.wait_seconds = _body_delay(body)
-    elif _BAD_SAMPLE.search(body):
+    elif re.search(_BAD_SAMPLE, body):
         # The body quotes the model's output, which says nothing about the request.
         return Failure(failure.what, detail, attempts=3)
     return failure
@@ -142,9 +142,9 @@ def stream_error(error: object) -> Failure:
         status = int(code)
     if status:
         return http_error(status, body, headers if isinstance(headers, dict) else {})
-    if _FILTERED.search(body):
+    if re.search(_FILTERED, body):
         return refused(_message(error))
-    attempts = 1 if _QUOTA_SPENT.search(body) else MAX_ATTEMPTS
+    attempts = 1 if re.search(_QUOTA_SPENT, body) else MAX_ATTEMPTS
     return Failure("failed", _message(error), attempts=attempts, evidence=body)
 
 
@@ -180,7 +180,7 @@ def _header_delay(headers: Mapping[str, str]) -> float | None:
 def _body_delay(body: str) -> float | None:
     """Such as Gemini's `"retryDelay": "45.8s"`, or "try again in 2m3s"."""
     delays = []
-    for text in _NAMED_DELAY.findall(body):
+    for text in re.findall(_NAMED_DELAY, body):
         parts = re.findall(r"([0-9]+(?:\.[0-9]+)?) ?(ms|[hms])", text.lower())
         delays.append(sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts))
     return max(delays, default=None)
