@@ -77,6 +77,23 @@ def test_a_command_that_reaches_outside_the_workspace_changes_nothing(sub, befor
     assert sub.user(STATE) == state
 
 
+@pytest.mark.parametrize("command", ["am", "-C .. apply --index", "-C .. apply", "-C .. apply -3"])
+def test_a_patch_that_makes_a_folder_outside_the_workspace_changes_nothing(sub, command):
+    sub.user(
+        "git switch -qc adds; mkdir new; echo n >new/n; echo n >src/util; git add new src/util;"
+        "git commit -qm adds; git format-patch -1 --stdout >src/adds.log; git switch -q main"
+    )
+    state = sub.user(STATE)
+    assert f"start fuse in {sub.top}" in sub.agent(f"git {command} <adds.log", code=1)
+    assert sub.user(STATE) == state
+
+
+def test_a_patch_that_stays_in_the_workspace_is_applied(sub):
+    sub.agent("git diff main inner b | git apply; git diff >p.log; git -C .. apply -R src/p.log")
+    sub.agent("git status; git apply --index p.log; git -C .. apply --stat src/patch.log")
+    assert sub.user("git diff --cached --name-only; cat src/b").split() == ["src/b", "inner"]
+
+
 def test_the_commit_after_a_refused_switch_holds_its_own_change_alone(sub):
     sub.agent("git switch -q topic || true; echo mine >util; git commit -qam mine")
     assert sub.user("git branch --show-current; git show --name-only --format=") == "main\nsrc/util"

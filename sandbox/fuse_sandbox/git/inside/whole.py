@@ -21,7 +21,9 @@ _HERE = Path(__file__).parent
 _GIT = str(_HERE / "real/git")
 _BLOCKED = re.compile(
     rb"^(?:error|fatal|warning): (?!unable to rmdir).*: "
-    rb"(?:Read-only file system|Device or resource busy|Invalid cross-device link)$",
+    rb"(?:Read-only file system|Device or resource busy|Invalid cross-device link)$"
+    # All that `git apply` and `git am` say when they could not make a file's folder.
+    rb"|^error: unable to stat newly created file .*: No such file or directory$",
     re.MULTILINE,
 )
 # In the git directory: what only grows, or is mounted.
@@ -180,6 +182,25 @@ def _cleans_outside(before: list[str], after: list[str], writable: Path) -> bool
     )
 
 
+def _applies_outside(before: list[str], after: list[str], writable: Path) -> bool:
+    """`git apply` passes over a file whose folder it cannot make, and reports success."""
+    reports = {"--check", "--stat", "--numstat", "--summary"}
+    if "--cached" in after or ("--apply" not in after and reports.intersection(after)):
+        return False
+    top, prefix = _ask(before, "--show-toplevel", "--show-prefix")
+    with tempfile.TemporaryFile() as patch:
+        if "-" in after or not any(os.path.exists(Path(top, prefix, word)) for word in after):
+            # Git must read it a second time.
+            shutil.copyfileobj(sys.stdin.buffer, patch)
+            os.dup2(patch.fileno(), 0)
+        patch.seek(0)
+        words = [_GIT, *before, "apply", "--numstat", "-z", *(w for w in after if w != "--apply")]
+        listing = subprocess.run(words, stdin=patch, capture_output=True).stdout
+        os.lseek(patch.fileno(), 0, os.SEEK_SET)
+    names = (line.split("\t", 2)[-1] for line in os.fsdecode(listing).split("\0") if line)
+    return any(not Path(top, name).is_relative_to(writable) for name in names)
+
+
 def _ask(before: list[str], *options: str) -> list[str]:
     done = subprocess.run([_GIT, *before, "rev-parse", *options], capture_output=True)
     return (os.fsdecode(done.stdout).split("\n") + [""] * len(options))[: len(options)]
@@ -198,6 +219,8 @@ def run(before: list[str], verb: str, after: list[str]) -> int | None:
         if {"-n", "--dry-run"}.isdisjoint(after) and _cleans_outside(before, after, writable):
             sys.exit(refusal)
         return None
+    if verb == "apply" and _applies_outside(before, after, writable):
+        sys.exit(refusal)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with_ignored = verb == "stash" and any(re.fullmatch(r"--all|-\w*a\w*", w) for w in after)
