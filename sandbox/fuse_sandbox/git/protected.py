@@ -70,8 +70,14 @@ def _named(
             path = layout.dot_git.parent / value if layout else value
             if setting.key == "core.hookspath":
                 folders.append(path)
-            elif setting.key == "core.fsmonitor" and "/" in setting.value and path.is_file():
-                yield path, False
+            elif setting.key == "core.fsmonitor":
+                # A shell runs the value, so arguments may follow the program.
+                program = setting.value.strip().partition(" ")[0].strip("'\"")
+                if path.is_file() and "/" in setting.value:
+                    yield path, False
+                elif "/" in program and "$" not in program:
+                    top = layout.dot_git.parent if layout else Path("/")
+                    yield top / config.expanded(program, environment), False
     for folder in dict.fromkeys(folders):
         yield folder, True
         # A hook is often a symlink to a script in the work tree.

@@ -16,6 +16,8 @@ CASES = {
     "hooks in a dormant one": (f"{DORMANT} core.hooksPath h", "h/commit-msg"),
     "dangling link": ("ln -s real link; git config core.hooksPath link/h", "real/h/commit-msg"),
     "linked hook": ("ln -s ../../tools/check .git/hooks/commit-msg", "tools/check"),
+    "monitor": ("git config core.fsmonitor tools/watch", "tools/watch"),
+    "monitor with arguments": ("git config core.fsmonitor './watch -q'", "watch"),
     "a file in the way": ("git config core.hooksPath a/hooks", "a"),
 }
 LISTING = "git status -s; cat .git/info/exclude; find . -name .git -prune -o -print | sort"
