@@ -8,6 +8,7 @@ import os
 import shutil
 from collections.abc import Collection
 
+from fuse_daemon.features.checkpoints.inside import journal
 from fuse_daemon.features.checkpoints.inside.process import GitProcess, joined, split
 from fuse_daemon.features.checkpoints.inside.store import CheckpointStore, StoreDamaged
 from fuse_daemon.features.checkpoints.inside.versions import LINK, PACK_FROM_FILES
@@ -21,6 +22,8 @@ def check_present(store: CheckpointStore) -> None:
     """Git takes a missing index for an empty one, and every file would then look new."""
     if "index" in store.state and not os.path.exists(store.current(store.state["index"])):
         raise StoreDamaged("its index is missing")
+    if not store.state["requests"] or journal.died(store):
+        store.check_objects()
 
 
 def start_listing(store: CheckpointStore, paths: Collection[str]) -> GitProcess:

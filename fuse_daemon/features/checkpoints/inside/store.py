@@ -49,6 +49,8 @@ class CheckpointStore:
         self.notices: list[str] = []
 
     def load(self) -> None:
+        if not os.stat(".").st_nlink:
+            raise CheckpointFailure(f"the workspace {self.workspace} was deleted")
         self.discard()
         for name, config in _REPOSITORIES.items():
             self._repair(f"{name}/config", config)
@@ -83,7 +85,16 @@ class CheckpointStore:
         try:
             self.git("ls-files", "--", ".git")
         except GitFailure as error:
+            # If git fails without the index too, as in a deleted workspace, the store is sound.
+            self.git("ls-files", GIT_INDEX_FILE=self.current("none"))
             raise StoreDamaged(str(error)) from None
+
+    def check_objects(self) -> None:
+        """A power cut leaves new objects empty, and git takes an empty one for a saved content."""
+        for folder in (name for name in self.names("git/objects") if len(name) == 2):
+            with os.scandir(f"{self.path}/git/objects/{folder}") as objects:
+                if not all(each.stat().st_size for each in objects):
+                    raise StoreDamaged("a saved content is empty")
 
     def start(self, *arguments: str, stdin: bytes = b"", **variables: str) -> GitProcess:
         environment = {

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from fuse_daemon.core.errors import FuseError
 from fuse_daemon.features.checkpoints import location
 from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 
@@ -21,6 +22,7 @@ def edit_state(project, **changes):
         "rm state.json",
         "echo junk | tee current/index-*",
         "rm -r current",
+        "for name in git/objects/??/*; do rm -f $name; : >$name; done",
     ],
 )
 def test_a_damaged_store_is_set_aside_and_a_new_one_starts(project, damage):
@@ -31,6 +33,16 @@ def test_a_damaged_store_is_set_aside_and_a_new_one_starts(project, damage):
     assert str(project.manager.store / "damaged") in notice
     assert (project.manager.store / "damaged/steps/loop/1.json").exists()
     assert project.undo() == {"a": "revert"}
+
+
+def test_a_workspace_that_is_deleted_during_a_request_costs_no_checkpoint(project):
+    project.user("echo mine >notes")
+    project.request("rm notes")
+    with pytest.raises(FuseError, match="was deleted"), project.running() as request:
+        request.run("rm -r $PWD")
+    assert project.notices == []
+    project.top.mkdir()
+    assert project.undo() == {"notes": "restore"}
 
 
 def test_a_damaged_step_or_content_never_reaches_a_file(project):
