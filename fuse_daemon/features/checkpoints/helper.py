@@ -9,6 +9,7 @@ import anyio
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+import fuse_sandbox
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import Json
 from fuse_sandbox.interpreter import PYTHON
@@ -20,8 +21,10 @@ Notify = Callable[[str], Awaitable[None]]
 TIMEOUT_SECONDS = 120
 _MAX_ANSWER = 256 << 20
 _PACKAGE = Path(__file__).resolve().parents[2]
+# A restore saves a file as the file tools do.
+_IMPORTED = (_PACKAGE, Path(fuse_sandbox.__file__).resolve().parent)
 _START = (
-    f"import sys; sys.path.append({str(_PACKAGE.parent)!r}); "
+    f"import sys; sys.path += {[str(package.parent) for package in _IMPORTED]!r}; "
     f"from {__package__}.inside.operations import main; main()"
 )
 
@@ -83,8 +86,8 @@ async def open_helper(
     # This also caches its bytecode, which it cannot write from inside.
     from fuse_daemon.features.checkpoints.inside import operations, reverting  # noqa: F401
 
-    if not _PACKAGE.is_relative_to(setup["workspace"]):
-        mounts = [*mounts, Mount.read(_PACKAGE)]
+    outside = (path for path in _IMPORTED if not path.is_relative_to(setup["workspace"]))
+    mounts = [*mounts, *map(Mount.read, outside)]
     spec = Spec(mounts=tuple(mounts), enabled=sandboxed)
     try:
         async with open_process(spec, [PYTHON, "-IS", "-X", "utf8", "-c", _START]) as process:

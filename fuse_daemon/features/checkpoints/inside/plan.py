@@ -50,6 +50,7 @@ class Plan:
         self._store, self._repository = store, repository
         self.contents = Contents(store, repository.lender if repository else "")
         taken = [s for s in steps if everything or s["source"] not in journal.UNCERTAIN]
+        taken = taken if everything else _with_hard_links(taken, steps)
         self._now = self._read_now(taken)
         self._target = {part: dict(values) for part, values in self._now.items()}
         self.left: dict[tuple[str, str], str] = {}
@@ -197,6 +198,23 @@ class Plan:
             self.left = {
                 key: mark for key, mark in self.marks.items() if key not in first
             } | self.left
+
+
+def _with_hard_links(taken: "list[Json]", steps: "list[Json]") -> "list[Json]":
+    """A file tool names one path, but changes the file under each of its names."""
+
+    def edits(step: "Json") -> "Json":
+        files = step["changes"].get("files", {})
+        return {path: (versions.inode(path), *c) for path, c in files.items() if all(c)}
+
+    if not (others := [step for step in steps if step["source"] in journal.UNCERTAIN]):
+        return taken
+    named = {edit: path for step in taken for path, edit in edits(step).items() if edit[0]}
+    more = []
+    for step in others:
+        if files := {p: edit[1:] for p, edit in edits(step).items() if named.get(edit, p) != p}:
+            more.append({"number": step["number"], "changes": {"files": files}})
+    return sorted([*taken, *more], key=lambda step: step["number"])
 
 
 def _objects_of(part: str, name: str, value: object) -> Iterable[str]:

@@ -1,6 +1,11 @@
-"""Brings files back. Each is replaced in one step, and only if it is still as the plan found it."""
+"""Brings files back, each only if it is still as the plan found it.
+
+A file is replaced in one step, unless that would cost its owner, attributes or hard links.
+"""
 
 import os
+import stat
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -9,6 +14,7 @@ from fuse_daemon.features.checkpoints.inside.plan import MISSING
 from fuse_daemon.features.checkpoints.inside.scan import PARTIAL_FILE, ancestors
 from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 from fuse_daemon.features.checkpoints.inside.versions import LINK, Contents, content_id
+from fuse_sandbox.worker.save import save
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,17 +24,23 @@ if TYPE_CHECKING:
 def restore_files(store: CheckpointStore, contents: Contents, changes: "Json") -> dict[str, str]:
     """Returns the cause for each file that could not be done."""
     failed: dict[str, str] = {}
+    # How many of a file's hard links go back to the same version.
+    names = Counter((versions.inode(path), target) for path, (_, target) in changes.items())
 
     def attempt(path: str, content: bytes | str | None) -> None:
         now, target = changes[path]
         try:
             if not versions.is_plain_path(store, path):
                 raise OSError(0, "a symbolic link is in the way")
-            if versions.version_on_disk(store, path) != now:
+            if (found := versions.version_on_disk(store, path)) == target:
+                return  # It came back under another of its names.
+            if found != now:
                 raise OSError(0, "it has just been edited")
             with _writable_folder(path):
                 if content is None:
                     os.unlink(path)
+                elif now and _has_metadata(path, target, names[versions.inode(path), target]):
+                    save(path, _read(path), _read(content) if isinstance(content, str) else content)
                 else:
                     write_file(path, content, target.partition(" ")[0])
         except OSError as error:
@@ -50,6 +62,27 @@ def restore_files(store: CheckpointStore, contents: Contents, changes: "Json") -
         for path in by_content.pop(content):
             attempt(path, blob)
     return failed | {path: MISSING for paths in by_content.values() for path in paths}
+
+
+def _has_metadata(path: str, target: str, names: int) -> bool:
+    """Whether there is more to keep than a new file would have, and only the content changes.
+
+    A hard link that is not among the `names` that go back must keep its content.
+    """
+    status = os.lstat(path)
+    same_mode = stat.S_ISREG(status.st_mode) and target.startswith(f"{versions.mode_of(status)} ")
+    if not (same_mode and status.st_nlink == names and os.access(path, os.W_OK)):
+        return False
+    if names > 1 or (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid()):
+        return True
+    with suppress(OSError, AttributeError):
+        return bool(os.listxattr(path))
+    return False
+
+
+def _read(path: str) -> bytes:
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        return file.read()
 
 
 def write_file(path: str, content: bytes | str, mode: str) -> None:

@@ -36,6 +36,15 @@ def signature(status: os.stat_result) -> str:
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ino}-{status.st_mode:o}"
 
 
+def inode(path: str) -> tuple[int, int] | None:
+    """The same for all hard links of one file."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
 def mode_of(status: os.stat_result) -> str:
     return LINK if stat.S_ISLNK(status.st_mode) else f"{status.st_mode & 0o777:o}"
 
