@@ -15,7 +15,7 @@ _KEYS = {
     "no": ("n", "no"),
     fetches.EVERY_HOST: ("e", "every host here, for this session"),
 }
-_COVERED_BY_DIFF = ("content", "old_string", "new_string")
+_COVERED_BY_DIFF = ("content", "old_string", "new_string", "patch")
 
 
 def answer_keys(ask: Json) -> dict[str, str]:

@@ -6,13 +6,17 @@ import re
 from fuse_client.daemon.wire import Json
 from fuse_client.display.style import Paint, clip
 from fuse_proto.text import one_line, printable
-from fuse_proto.tools import TOOLS
+from fuse_proto.tools import TOOLS, patch_in
 
 
 def summary(tool: str, args: object) -> str:
     """A call's main arguments, on one line."""
     if not isinstance(args, dict):
         return one_line(str(args or ""))
+    if patch := patch_in(tool, args):
+        from fuse_proto.patch import describe
+
+        return one_line(("apply_patch: " if TOOLS[tool].runs else "") + describe(patch[0]))
     if tool not in TOOLS:
         return one_line(json.dumps(args, ensure_ascii=False)) if args else ""
     return one_line(" ".join(str(args[name]) for name in TOOLS[tool].subject if args.get(name)))
@@ -22,8 +26,8 @@ def text_lines(text: str) -> list[str]:
     return printable(text.replace("\r\n", "\n")).expandtabs(4).rstrip("\n").split("\n")
 
 
-def diff_lines(diff: str, paint: Paint, *, names: bool = False) -> list[str]:
-    """A unified diff with line numbers. `names` heads each file of a git diff."""
+def diff_lines(diff: str, paint: Paint) -> list[str]:
+    """A unified diff with line numbers. In a git diff, each file is headed by its name."""
     lines: list[str] = []
     old = new = old_left = new_left = 0
     first_hunk = True
@@ -45,7 +49,7 @@ def diff_lines(diff: str, paint: Paint, *, names: bool = False) -> list[str]:
             first_hunk = False
         elif line.startswith("diff --git "):
             same = re.fullmatch(r"diff --git a/(.*) b/\1", line)
-            lines += [paint(same[1] if same else line[11:], "bold")] * names
+            lines.append(paint(same[1] if same else line[13:].replace(" b/", " → ", 1), "bold"))
             first_hunk = True
         elif not line.startswith(("--- ", "+++ ", "index ")):
             lines.append(paint(line, "dim"))

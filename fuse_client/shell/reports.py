@@ -45,7 +45,7 @@ class Reports:
 
     async def diff(self) -> list[str]:
         diff = await self._fetch("loop.diff", "diff")
-        return diff_lines(diff, self._screen.paint, names=True) if diff else ["No changes."]
+        return diff_lines(diff, self._screen.paint) if diff else ["No changes."]
 
     async def review(self) -> list[str]:
         if not (review := await self._fetch("loop.review", "review")):

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import ROOT, Json, Node
 from fuse_daemon.core.payloads import ToolCalled, ToolReturned
-from fuse_daemon.services.models.base import ToolSpec
+from fuse_daemon.services.models.base import ModelInfo, ToolSpec
 from fuse_proto.tools import TOOLS, Traits, traits_of
 
 Outcome = Literal["success", "error", "timeout", "cancelled"]
@@ -96,6 +96,14 @@ class Tool(ABC):
     def offered_to(self, node: Node) -> bool:
         """Whether the next model call lists this tool."""
         return True
+
+    def suits(self, model: ModelInfo) -> bool:
+        """Whether this model is offered it. Any model may call it."""
+        return True
+
+    def takes_over(self, tool: str, args: Json) -> Json | None:
+        """Its own arguments, if this call of another tool is really meant for it."""
+        return None
 
     def check(self, args: Json) -> Json:
         """The arguments as the gate will judge them and `run` will get them, or BadArguments."""

@@ -24,6 +24,7 @@ from fuse_policy.types import (
     Verdict,
 )
 from fuse_policy.verdicts import InspectedSegment, decide, judge_segment
+from fuse_proto.tools import traits_of
 
 _NO_OBJECTION = Finding(Level.READ, "", "")
 _NO_INPUT = Finding(Level.READ, "job", "It only looks at a job, or stops it.", layer=Layer.SAFELIST)
@@ -40,6 +41,11 @@ def judge(
         return _bash(call, settings, place, grants)
     if call.tool == "job":
         return _job(call, settings, place, grants)
+    if traits_of(call.tool).patch:
+        from fuse_policy.patches import inspect_patch
+
+        found = inspect_patch(call, settings, place)
+        return decide([judge_segment(subject, settings, grants) for subject in found])
     if call.tool == "web_fetch":
         from fuse_policy.fetch.floor import judge_fetch
 

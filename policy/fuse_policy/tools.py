@@ -50,11 +50,7 @@ def _file_tool(call: Call, traits: Traits, settings: Settings, place: Place) -> 
     shown = files.shown(real)
     findings = [_READ_ONLY]
     if traits.edits:
-        finding = replace(files.write(path), layer=Layer.EDIT_SCOPE)
-        # As with a redirect, no allow pattern reaches out of the write roots.
-        findings = [
-            replace(finding, level=Level.GUARDED) if finding.level is Level.ASK else finding
-        ]
+        findings = [edit_finding(files, path)]
     elif traits.reads == "names":
         findings += filter(None, [files.listing(path)])
     else:
@@ -62,16 +58,27 @@ def _file_tool(call: Call, traits: Traits, settings: Settings, place: Place) -> 
         glob = call.args.get("glob")
         if traits.reads == "tree" and glob and is_path(glob):
             findings += filter(None, [files.read(os.path.join(real, glob))])
-    from_home = [f"~{real.removeprefix(place.home)}"] if inside(real, place.home) else []
     return InspectedSegment(
         call.tool,
         f"{call.tool} {shown}",
         findings,
         real,
-        spellings=[given, shown, real, files.shown(os.path.normpath(path)), *from_home],
+        spellings=path_spellings(files, given, real),
         approval=match(settings.auto_approve, call.tool, [shown, real]),
         always=exact_pattern(call.tool, shown),
     )
+
+
+def edit_finding(files: PathChecker, path: str, follow_last: bool = True) -> Finding:
+    finding = replace(files.write(path, follow_last=follow_last), layer=Layer.EDIT_SCOPE)
+    # As with a redirect, no allow pattern reaches out of the write roots.
+    return replace(finding, level=Level.GUARDED) if finding.level is Level.ASK else finding
+
+
+def path_spellings(files: PathChecker, given: str, real: str) -> list[str]:
+    home, written = files.place.home, os.path.normpath(files.absolute(given))
+    from_home = [f"~{real.removeprefix(home)}"] if inside(real, home) else []
+    return [given, files.shown(real), real, files.shown(written), *from_home]
 
 
 def is_path(value: object) -> bool:

@@ -1,7 +1,7 @@
 """Turns a segment's findings into a verdict, by the mode and the user's patterns."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -40,6 +40,12 @@ class InspectedSegment(Struct, frozen=True):
     span: tuple[int, int] | None = None
     # Whether `trust_sandbox` allows it if it is gray.
     contained: bool = False
+    # Other tools whose deny and ask patterns hold for it too, with the spellings to try.
+    also: Mapping[str, Sequence[str]] = {}
+
+    def restricted_by(self, patterns: tuple[Pattern, ...]) -> Pattern | None:
+        readings = ((self.tool, self.spellings), *self.also.items())
+        return next(filter(None, (match_restriction(patterns, *each) for each in readings)), None)
 
 
 class SegmentVerdict(Struct, frozen=True):
@@ -63,14 +69,11 @@ def judge_segment(
         segment = Segment(subject.text, verdict, layer, reason, rule, source, subject.span)
         return SegmentVerdict(segment, level=worst.level)
 
-    def matching(patterns: tuple[Pattern, ...]) -> Pattern | None:
-        return match_restriction(patterns, subject.tool, subject.spellings)
-
-    if pattern := matching(settings.disabled):
+    if pattern := subject.restricted_by(settings.disabled):
         return judged(Verdict.DENY, Layer.DISABLED, "It is disabled in the config.", pattern)
     if settings.mode is Mode.OFF:
         return judged(Verdict.ALLOW, Layer.MODE_OFF, "Mode off asks nothing.", Pattern("mode: off"))
-    if pattern := matching(settings.denying):
+    if pattern := subject.restricted_by(settings.denying):
         return judged(Verdict.DENY, Layer.RULES, "A deny rule matches it.", pattern)
     if worst.level is Level.DENY:
         return judged(Verdict.DENY, Layer.RULES, worst.reason)
@@ -121,7 +124,7 @@ def _rule_that_asks(
 ) -> tuple[Layer, str, Pattern] | None:
     if settings.mode is Mode.PROMPT_ALL:
         return Layer.RULES, "Mode prompt-all asks for everything.", Pattern("mode: prompt-all")
-    if pattern := match_restriction(settings.asking, subject.tool, subject.spellings):
+    if pattern := subject.restricted_by(settings.asking):
         layer = Layer.RULES if settings.mode is Mode.AUTO else Layer.SMART_CONFIG
         return layer, "A rule in the config asks for it.", pattern
     return None

@@ -32,12 +32,13 @@ from fuse_sandbox.worker.spawn import NO_INPUT
 
 _MODULES = (
     *("frames", "socket_passing", "output", "processes", "spawn"),
-    *("files", "diff", "lookalikes", "nearest", "save", "edit"),
+    *("files", "diff", "lookalikes", "nearest", "save", "edit", "chunks", "patch"),
     *("globs", "ignored", "walk", "search"),
     "serve",
 )
 _START_SECONDS = 30
 _GRACE_SECONDS = 5
+_CHANGE_SECONDS = 30
 _MAX_CALLS = 64
 _BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 # Marks the processes of each command that this task runs. See `egress/owners.py`.
@@ -186,9 +187,10 @@ class Sandbox:
         return call
 
     async def _stop(self, call: RunningCall, operation: str) -> None:
-        with anyio.move_on_after(_GRACE_SECONDS, shield=True):
-            # A change is brief, and killing it at once could leave its temporary file behind.
-            with anyio.move_on_after(2 if operation in ("write", "edit", "patch") else 0):
+        # Killing a change could leave it half made.
+        patience = _CHANGE_SECONDS if operation in ("write", "edit", "patch") else 0
+        with anyio.move_on_after(patience + _GRACE_SECONDS, shield=True):
+            with anyio.move_on_after(patience):
                 await call.done.wait()
             await call.kill()
             await call.done.wait()

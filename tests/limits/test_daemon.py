@@ -150,12 +150,12 @@ def test_agents_that_spawn_without_end(capped):
     programs=("env " * 900 + "ls", "more than 16 programs"),
     steps=("echo " + "{a,b}" * 900, "too many files or steps"),
     path=("cat " + "a/" * 9000, "longer than 4,096 characters"),
-    links=("cat loop", "too many symbolic links"),
+    links=("cat link0", "too many symbolic links"),
     possibilities=("".join(f"ls && a{n}=1;" for n in range(90)), "too many ways"),
 )
 def test_commands_past_the_gates_limits_ask(capped, row):
     command, told = row
-    capped.prepare("ln -s loop loop")
+    capped.prepare("for n in {0..50}; do ln -s link$((n + 1)) link$n; done")
     capped.task(bash(command), answers="nobody")
     decision, _ = payloads(capped.events, "permission.decision")
     (result,) = payloads(capped.events, "tool.result")

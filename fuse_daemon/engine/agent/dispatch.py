@@ -114,6 +114,8 @@ class Dispatcher(Struct, frozen=True):
         if call.malformed:
             return ToolResult(f"Not run: {call.malformed}", "error")
         try:
+            if not typed_by_user:
+                tool, call = _as_meant(tool, call, tools)
             args = tool.check(call.args)
             objection = None if typed_by_user else self.markers.objection(tool, args)
             objection = objection or await _objection_of(tool, args)
@@ -144,6 +146,14 @@ class Dispatcher(Struct, frozen=True):
             with anyio.CancelScope(shield=True):
                 await self.gate.conclude(ruling, result.outcome, time.monotonic() - started)
         return self.markers.review(tool, args, result)
+
+
+def _as_meant(tool: Tool, call: ToolCall, tools: Mapping[str, Tool]) -> tuple[Tool, ToolCall]:
+    """Some models send a patch to bash. The gate then judges the patch, and no command runs."""
+    for name, other in tools.items():
+        if args := other.takes_over(call.name, call.args):
+            return other, replace(call, name=name, args=args)
+    return tool, call
 
 
 async def _objection_of(tool: Tool, args: Json) -> Objection | None:

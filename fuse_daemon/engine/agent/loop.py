@@ -182,6 +182,7 @@ class Agent(Struct):
             tool.spec
             for name, tool in self.tools().items()
             if tool.offered_to(self.node)
+            and tool.suits(self.model.info)
             and (tool.traits.essential or not self.model.info.minimal)
             and not self.services.disabled(name)
         ]

@@ -41,6 +41,13 @@ class MarkerGuard:
             old, new = (args[name].count(REDACTED) for name in ("old_string", "new_string"))
             if new <= old:
                 return None
+        if tool.traits.patch:
+            # Its other lines apply only if the file really holds them.
+            lines = args[tool.traits.patch].split("\n")
+            added, removed = ([row[1:] for row in lines if row[:1] == sign] for sign in "+-")
+            if "".join(added).count(REDACTED) <= "".join(removed).count(REDACTED):
+                return None
+            args = {"added": added}
         known = all(hash(line) in self._literal for line in _marked_lines(args))
         return None if known else _REFUSAL
 

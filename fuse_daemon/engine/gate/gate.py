@@ -24,6 +24,7 @@ from fuse_daemon.engine.gate.recorder import GatedCall, Recorder
 from fuse_daemon.engine.tool import CallContext, Objection, Ruling
 from fuse_policy.judge import judge
 from fuse_policy.types import Call, Concern, GateDecision, Layer, Mode, Settings, Verdict
+from fuse_proto.tools import edited_paths
 
 # Judging parses and reads the disk, so it stays off the event loop. One thread shares the parsers.
 JUDGING = ThreadPoolExecutor(1, "gate")
@@ -138,8 +139,11 @@ class LoopGate(Struct):
         if ask.concerns or not isinstance(failure, BadRequest | NotFound):
             return False
         # The failure may quote the file.
-        reading = await self._judge(Call("read_file", {"path": call.args.get("path")}), settings)
-        return reading.verdict is Verdict.ALLOW
+        readings = [
+            Call("read_file", {"path": path}) for path in edited_paths(call.tool, call.args)
+        ]
+        verdicts = {(await self._judge(reading, settings)).verdict for reading in readings}
+        return verdicts == {Verdict.ALLOW}
 
     async def _classify(
         self, case: GatedCall, gray: GateDecision

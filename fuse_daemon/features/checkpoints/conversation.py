@@ -17,7 +17,7 @@ from fuse_daemon.engine.hosting.journal import read_log
 from fuse_daemon.engine.hosting.rewinds import surviving
 from fuse_daemon.services.store.base import LoopRecord, Store
 from fuse_policy.types import NETWORK, Layer
-from fuse_proto.tools import traits_of
+from fuse_proto.tools import edited_paths, traits_of
 
 _PUSH = re.compile(r"\bgit(\s+-\S+(\s+[^-\s]\S*)?){,8}\s+push\b[^\n;&|]*")
 _SHOWN_CHARACTERS = 120
@@ -109,7 +109,7 @@ class ConversationLog(Struct, frozen=True):
             return "request"
         if traits.runs and args.get("unsandboxed"):
             return "command outside the sandbox"
-        if traits.edits and isinstance(path := args.get(traits.path), str):
+        for path in edited_paths(tool, args):
             workspace = self.record.workspace
             real = os.path.realpath(os.path.join(workspace, path))
             if path.startswith("~/") or not real.startswith(f"{workspace}/"):

@@ -18,7 +18,7 @@ from fuse_daemon.features.checkpoints.helper import CheckpointTimeout
 from fuse_daemon.features.checkpoints.location import expire
 from fuse_daemon.features.checkpoints.manager import CheckpointManager
 from fuse_daemon.features.checkpoints.tracker import RequestTracker
-from fuse_daemon.features.checkpoints.unsaved import edited_path, endangered
+from fuse_daemon.features.checkpoints.unsaved import edited_files, endangered
 from fuse_daemon.features.checkpoints.wording import some_of
 
 
@@ -79,8 +79,8 @@ class Checkpoints(LoopExtension):
         try:
             if tracker is None:
                 raise FuseError("its process has ended")
-            path = edited_path(change, self._context)
-            call = await tracker.begin_call(change.call.id, [path] if path else None)
+            paths = edited_files(change, self._context)
+            call = await tracker.begin_call(change.call.id, paths or None)
         except FuseError as error:
             raise FuseError(f"Not run, as its checkpoint failed: {error}. Try it again.") from None
         try:

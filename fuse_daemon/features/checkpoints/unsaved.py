@@ -8,25 +8,27 @@ from fuse_daemon.engine.changes import PendingChange
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.gate.gate import JUDGING
 from fuse_policy.types import Place
-from fuse_proto.tools import traits_of
+from fuse_proto.tools import edited_paths, traits_of
 
 
-def edited_path(change: PendingChange, context: LoopContext) -> str | None:
-    """The one file that a file tool changes, relative to the workspace. None for other calls."""
-    traits = traits_of(change.tool)
-    path = change.args.get(traits.path)
-    if not traits.edits or not isinstance(path, str) or "\0" in path:
-        return None
-    return os.path.relpath(os.path.realpath(context.workspace / path), context.workspace)
+def edited_files(change: PendingChange, context: LoopContext) -> list[str]:
+    """The files that a file tool changes, relative to the workspace. Empty for other calls."""
+    named = [context.workspace / path for path in edited_paths(change.tool, change.args)]
+    found = [os.path.realpath(path) for path in named]
+    if traits_of(change.tool).patch:
+        # It may remove a link itself.
+        found += [os.path.join(os.path.realpath(path.parent), path.name) for path in named]
+    return [os.path.relpath(path, context.workspace) for path in dict.fromkeys(found)]
 
 
 async def endangered(
     change: PendingChange, unsaved: Sequence[str], context: LoopContext
 ) -> list[str]:
     """In `unsaved`, a folder ends in a slash, and "" stands for the whole workspace."""
-    if path := edited_path(change, context):
-        held = any(path == p or (p.endswith("/") and path.startswith(p)) for p in unsaved)
-        return [path] if held and os.path.isfile(context.workspace / path) else []
+    if paths := edited_files(change, context):
+        folders = tuple(path for path in unsaved if path.endswith("/"))
+        held = (path for path in paths if path in unsaved or path.startswith(folders))
+        return [path for path in held if os.path.isfile(context.workspace / path)]
     # Input to a job may be a command for its shell.
     if not isinstance(command := change.args.get("command") or change.args.get("input"), str):
         return []

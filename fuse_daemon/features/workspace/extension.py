@@ -28,6 +28,7 @@ from fuse_daemon.features.workspace.files import WorkspaceFiles
 from fuse_daemon.features.workspace.job_tool import JobTool
 from fuse_daemon.features.workspace.jobs import JobTable
 from fuse_daemon.features.workspace.layout import SandboxLayout, lay_out, repository_top
+from fuse_daemon.features.workspace.patch_tool import ApplyPatch
 from fuse_daemon.features.workspace.port_offers import PortOffers
 from fuse_daemon.features.workspace.supervisor import SandboxSupervisor
 from fuse_sandbox.live import Job, Sandbox
@@ -55,6 +56,7 @@ class Workspace(LoopExtension):
             Bash(context, self.shell, files, self._job_table),
             JobTool(context, self.shell, self._job_table),
             *(tool(files) for tool in (ReadFile, WriteFile, EditFile, ListDirectory, Grep)),
+            ApplyPatch(files),
         )
         if context.config.sandbox.enabled and not context.principal.remote:
             self._tools += (RequestAccess(context, files, self._grants),)

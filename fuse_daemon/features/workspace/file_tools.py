@@ -63,7 +63,7 @@ class _FileTool(BuiltinTool[Args]):
         return _decoded(await self._files.operate(operation, path, *rest, call=call))
 
 
-class _Change(_FileTool[Args]):
+class ChangeTool(_FileTool[Args]):
     @abstractmethod
     async def _change(self, args: Args, call: CallContext | None) -> tuple[bytes, list[str]]:
         """The diff and notes. It makes the change only if there is a call."""
@@ -105,7 +105,7 @@ class WriteArguments(BaseModel):
     content: Text
 
 
-class WriteFile(_Change[WriteArguments]):
+class WriteFile(ChangeTool[WriteArguments]):
     name = "write_file"
     description = "Create or overwrite a file, and any missing directories."
     arguments = WriteArguments
@@ -134,7 +134,7 @@ class EditArguments(BaseModel):
         return self
 
 
-class EditFile(_Change[EditArguments]):
+class EditFile(ChangeTool[EditArguments]):
     name = "edit_file"
     description = "Replace old_string with new_string. Without replace_all, it must occur once."
     arguments = EditArguments

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.features.workspace import blocks
 from fuse_daemon.features.workspace.supervisor import SandboxSupervisor
+from fuse_proto.patch import FilePatch
 from fuse_sandbox.live import OperationFailed
 from fuse_sandbox.view.roots import real
 from fuse_sandbox.view.survey import LOCAL_CONFIG
@@ -17,7 +19,9 @@ from fuse_sandbox.view.survey import LOCAL_CONFIG
 if TYPE_CHECKING:
     from fuse_daemon.features.workspace.protection import Protection
 
-_CHANGES = ("write", "edit")
+# Makes an operation's arguments from its paths as the sandbox knows them.
+Arguments = Callable[[Mapping[str, str]], tuple[object, ...]]
+_CHANGES = ("write", "edit", "patch")
 _ADVICE = {
     errno.ENOENT: "Check the path with list_directory.",
     errno.ENOTDIR: "A part of that path is a file.",
@@ -45,40 +49,91 @@ class WorkspaceFiles:
     async def operate(
         self, operation: str, path: str, *arguments: object, call: CallContext | None = None
     ) -> bytes:
-        return (await self._reply(operation, path, arguments, call))[0]
+        paths = {path: self._target(path)}
+        return (
+            await self._reply(operation, paths, lambda inside: (inside[path], *arguments), call)
+        )[0]
 
     async def change(
         self, operation: str, path: str, *arguments: object, call: CallContext | None
     ) -> tuple[bytes, list[str]]:
         """The diff, and notes for the result. With no `call`, it only previews."""
-        diff, note = (await self._reply(operation, path, (*arguments, bool(call)), call))[:2]
+        paths = {path: self._target(path)}
+        return await self._change(operation, paths, lambda inside: (inside[path], *arguments), call)
+
+    async def patch(
+        self, files: list[FilePatch], call: CallContext | None
+    ) -> tuple[bytes, list[str]]:
+        """Like `change`."""
+        workspace = self._context.workspace
+        named = [path for file in files for path in (file.path, file.move_to) if path]
+        paths = {path: self._target(path) for path in named}
+        for path in (file.path for file in files if file.action == "Delete" or file.move_to):
+            if (link := Path(os.path.abspath(workspace / path))).is_symlink():
+                # The link itself goes, and not the file that it leads to.
+                paths[path] = real((workspace / path).parent) / link.name
+                if (
+                    sum(Path(os.path.abspath(workspace / n)).is_relative_to(link) for n in named)
+                    > 1
+                ):
+                    raise BadRequest(f"{path} is a symbolic link. Remove it in a patch of its own.")
+
+        def arguments(inside: Mapping[str, str]) -> tuple[object, ...]:
+            plain = [
+                (f.action, list(map(tuple, f.chunks)), inside[f.path], inside.get(f.move_to, ""))
+                for f in files
+            ]
+            return (plain,)
+
+        return await self._change("patch", paths, arguments, call)
+
+    def _target(self, path: str) -> Path:
+        return real(self._context.workspace / path)
+
+    async def _change(
+        self,
+        operation: str,
+        paths: Mapping[str, Path],
+        arguments: Arguments,
+        call: CallContext | None,
+    ) -> tuple[bytes, list[str]]:
+        reply = await self._reply(
+            operation, paths, lambda inside: (*arguments(inside), bool(call)), call
+        )
         if not call:
-            return diff, []
-        notes = [note[:4000].decode(errors="replace"), await self._note_if_private(path)]
-        return diff, [*filter(None, notes), *self._supervisor.take_notes()]
+            return reply[0], []
+        notes = [reply[1][:4000].decode(errors="replace")]
+        notes += [await self._note_if_private(target) for target in paths.values()]
+        return reply[0], [*filter(None, notes), *self._supervisor.take_notes()]
 
     async def _reply(
-        self, operation: str, path: str, arguments: tuple[object, ...], call: CallContext | None
+        self,
+        operation: str,
+        paths: Mapping[str, Path],
+        arguments: Arguments,
+        call: CallContext | None,
     ) -> list[bytes]:
+        """`paths` maps each path as it was given to where it leads on the host."""
         seconds = self._context.config.agents.tool_timeout_seconds
         async with self._supervisor.use() as sandbox:
             protection = self._supervisor.protection
             # This only explains. The sandbox's mounts are what refuses.
-            target = real(self._context.workspace / path)
-            if not (block := _foreseen(operation, target, path, protection)):
-                inside = self._in_sandbox(path, target)
+            foreseen = (_foreseen(operation, paths[path], path, protection) for path in paths)
+            if not (block := next(filter(None, foreseen), None)):
+                inside = {path: self._in_sandbox(path, target) for path, target in paths.items()}
                 try:
-                    fields = await sandbox.reply_to(operation, inside, *arguments, timeout=seconds)
+                    fields = await sandbox.reply_to(operation, *arguments(inside), timeout=seconds)
                     return [*fields, b"", b""]
                 except TimeoutError:
                     advice = f"Stopped after {seconds} s. Ask for less at a time."
                     raise LimitReached(advice) from None
                 except OperationFailed as error:
+                    path, target = next(iter(paths.items()))
                     if not (block := _cause(error, target, path, protection)):
                         raise _explained(path, error) from None
         if call:
             await self._context.emit(block.event(call))
-        raise Forbidden(block.text)
+        raise Forbidden(f"No file was changed. {block.text}" if len(paths) > 1 else block.text)
 
     def _in_sandbox(self, path: str, target: Path) -> str:
         """A path may reach a shared file through one of the host's links that the sandbox lacks."""
@@ -97,9 +152,9 @@ class WorkspaceFiles:
         name = target.relative_to(workspace) if target.is_relative_to(workspace) else target
         return f"{name}/" if path.endswith("/") else str(name)
 
-    async def _note_if_private(self, path: str) -> str:
+    async def _note_if_private(self, target: Path) -> str:
         """Tells the model, and once for each directory the user, of a file that the host lacks."""
-        protection, target = self._supervisor.protection, real(self._context.workspace / path)
+        protection = self._supervisor.protection
         if not protection or protection.layers.shows(target):
             return ""
         note = f"{target} is private to the sandbox: it is not on the user's machine."

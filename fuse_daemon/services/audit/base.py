@@ -11,6 +11,7 @@ from fuse_daemon.services.store.base import Lease
 from fuse_policy.patterns import HTTP
 from fuse_policy.requests import request_text
 from fuse_policy.types import NETWORK
+from fuse_proto.patch import describe
 from fuse_proto.tools import traits_of
 
 # Gets the `seq` of a committed record. What it commits reaches the disk together with the record.
@@ -27,6 +28,8 @@ def call_text(tool: str, args: Mapping[str, object]) -> str:
         return f"{args.get('pattern')} in {args.get('path') or '.'}"
     if tool == "job":
         return f"{args.get('id')} {args.get('input') or ''}".rstrip()
+    if traits_of(tool).patch:
+        return describe(str(args.get("patch")))
     # An MCP tool has no subject, so all its arguments are shown.
     main = [args[key] for key in traits_of(tool).subject[:1] if key in args]
     return str(main[0]) if main else json.dumps(dict(args), ensure_ascii=False)

@@ -55,7 +55,9 @@ def _is_unsandboxed(record: Json) -> bool:
     traits = traits_of(record["tool"])
     if traits.runs and record["args"].get("unsandboxed"):
         return True
-    return bool(traits.runs or traits.path) and record["place"].get("sandboxed") is False
+    return (
+        bool(traits.changes_workspace or traits.path) and record["place"].get("sandboxed") is False
+    )
 
 
 def _text(value: object) -> str:

@@ -1,12 +1,12 @@
 """The diff that an approval shows."""
 
 _CONTEXT = 3
-_MAX_BYTES = 100_000
+MAX_DIFF_BYTES = 100_000
 # Matching takes quadratic time or worse, so a longer stretch is shown as replaced whole.
 _MAX_MATCHED_LINES = 2000
 
 
-def unified(name: bytes, before: bytes, after: bytes) -> bytes:
+def unified(name: bytes, before: bytes, after: bytes, limit: int = MAX_DIFF_BYTES) -> bytes:
     if before == after:
         return b""
     header = b"--- a/%s\n+++ b/%s\n" % (name, name)
@@ -25,9 +25,9 @@ def unified(name: bytes, before: bytes, after: bytes) -> bytes:
         for kind, i, i_end, j, j_end in hunk:
             changed = [(b"-", old[i:i_end]), (b"+", new[j:j_end])]
             for sign, lines in [(b" ", old[i:i_end])] if kind == "equal" else changed:
-                body += b"".join(sign + line.rstrip(b"\r\n") + b"\n" for line in lines[:_MAX_BYTES])
-    if len(body) > _MAX_BYTES:
-        body[_MAX_BYTES:] = b"\n[The diff is cut here.]\n"
+                body += b"".join(sign + line.rstrip(b"\r\n") + b"\n" for line in lines[:limit])
+    if len(body) > limit:
+        body[limit:] = b"\n[The diff is cut here.]\n"
     return header + body
 
 

@@ -53,7 +53,7 @@ def save(path: str, before: bytes, after: bytes) -> None:
     os.makedirs(directory, exist_ok=True)
     status = os.stat(path) if os.path.exists(path) else None
     if status and (status.st_nlink > 1 or not os.access(directory, os.W_OK)):
-        _overwrite(path, before, after)
+        overwrite(path, before, after)
         return
     temporary = f"{directory}/.fuse-{os.urandom(6).hex()}.tmp"
     try:
@@ -62,7 +62,7 @@ def save(path: str, before: bytes, after: bytes) -> None:
                 os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
             # A sandbox cannot give a file another owner or group, nor every kind of attribute.
             if status and not (_is_own(status) and _metadata(temporary) == _metadata(path)):
-                _overwrite(path, before, after)
+                overwrite(path, before, after)
                 return
             file.write(after)
             file.flush()
@@ -91,7 +91,7 @@ def _metadata(path: str) -> object:
     return status.st_uid, status.st_gid, {name: os.getxattr(path, name) for name in names}
 
 
-def _overwrite(path: str, before: bytes, after: bytes) -> None:
+def overwrite(path: str, before: bytes, after: bytes) -> None:
     descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     try:
         status = os.fstat(descriptor)

@@ -15,6 +15,7 @@ from fuse_sandbox.worker.edit import edit, write
 from fuse_sandbox.worker.files import Refusal, read_bytes, read_lines
 from fuse_sandbox.worker.frames import MAX_FRAME, encode
 from fuse_sandbox.worker.output import Logs, OperationReply, Output
+from fuse_sandbox.worker.patch import patch
 from fuse_sandbox.worker.processes import (
     children,
     command_line,
@@ -40,6 +41,7 @@ _OPERATIONS: "dict[str, tuple[Callable[..., list[bytes]], tuple[str, ...]]]" = {
     "names": (names, ()),
     "write": (write, ("difflib",)),
     "edit": (edit, ("difflib",)),
+    "patch": (patch, ("difflib",)),
     "list_directory": (list_directory, ("re", "subprocess")),
     "grep": (grep, ("re", "subprocess")),
 }

@@ -122,7 +122,7 @@ def test_lines_are_decoded_however_they_arrive(messages, size):
 def test_a_diff_has_line_numbers_and_content_is_not_taken_for_a_header():
     diff = "diff --git a/empty b/empty\nnew file mode 100644\ndiff --git a/q.sql b/q.sql\n"
     diff += "--- a/q.sql\n+++ b/q.sql\n@@ -9,2 +9,2 @@\n same\n--- old\n+++ new\n"
-    assert diff_lines(diff, PLAIN, names=True) == [
+    assert diff_lines(diff, PLAIN) == [
         "empty",
         "new file mode 100644",
         "q.sql",
