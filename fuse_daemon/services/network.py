@@ -32,7 +32,7 @@ class NetworkSettingError(BadRequest):
     """The environment names a proxy or certificates that cannot be used."""
 
 
-class Destination(Struct, frozen=True):
+class Upstream(Struct, frozen=True):
     """A server and the way to it. Two requests may share a connection if these are equal."""
 
     origin: str

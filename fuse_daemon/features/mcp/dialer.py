@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import anyio
 import httpx2
 
-from fuse_daemon.services.network import Destination
+from fuse_daemon.services.network import Upstream
 
 
 class Dialer(httpx2.AsyncBaseTransport):
@@ -16,7 +16,7 @@ class Dialer(httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         origin = (request.url.scheme, request.url.netloc)
         if origin not in self._transports:
-            destination = Destination.of(str(request.url), self._environment)
+            destination = Upstream.of(str(request.url), self._environment)
             self._transports.setdefault(origin, await destination.transport())
         return await self._transports[origin].handle_async_request(request)
 

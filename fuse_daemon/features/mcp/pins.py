@@ -21,7 +21,7 @@ _MAX_PARAMETERS = 20
 _TYPES = ("string", "number", "integer", "boolean", "object")
 
 
-class Pins:
+class ToolPins:
     """One principal's, as a server may show each a list of their own."""
 
     def __init__(self, server: str, owner: Owner) -> None:

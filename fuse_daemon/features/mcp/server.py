@@ -25,7 +25,7 @@ from fuse_daemon.features.mcp.link import CURRENT_REQUEST, RequestState, ServerL
 from fuse_daemon.features.mcp.log import ServerLog
 from fuse_daemon.features.mcp.oauth import Login
 from fuse_daemon.features.mcp.owner import Owner
-from fuse_daemon.features.mcp.pins import Pins
+from fuse_daemon.features.mcp.pins import ToolPins
 from fuse_daemon.features.mcp.resources import has_resources
 from fuse_proto.text import one_line
 
@@ -55,7 +55,7 @@ class ServerConnection:
         self.has_resources = False
         self.credentials = Credentials(entry, owner)
         self.log = ServerLog(owner.folder(entry.name), self.credentials.clean)
-        self.pins = Pins(entry.name, owner)
+        self.pins = ToolPins(entry.name, owner)
         self._owner, self._tasks, self._changed, self._login = owner, tasks, changed, login
         self._link: ServerLink | None = None
         self._client: Client | None = None

@@ -16,7 +16,7 @@ from fuse_daemon.core.payloads import (
 )
 from fuse_daemon.engine.conversation_changes import ChangeStep
 from fuse_daemon.features.review.checks import checks_in
-from fuse_daemon.features.review.report import CheckRun, HostUse, Permission, Usage
+from fuse_daemon.features.review.report import CheckRun, HostUse, Permission, Spending
 from fuse_policy.types import NETWORK
 from fuse_proto.tools import traits_of
 
@@ -120,7 +120,7 @@ def permissions(events: Sequence[Event]) -> list[Permission]:
     return found + [Permission("waiting", a.tool, a.command, a.reason, True, "") for a in waiting]
 
 
-def usage(events: Sequence[Event], running_until: float | None) -> Usage:
+def usage(events: Sequence[Event], running_until: float | None) -> Spending:
     replies = [event.data for event in events if isinstance(event.data, ModelCallEnd)]
     totals = [e.data for e in events if isinstance(e.data, ModelCallEnd | ContextSummarized)]
     seconds, started = 0.0, None
@@ -131,7 +131,7 @@ def usage(events: Sequence[Event], running_until: float | None) -> Usage:
             seconds, started = seconds + event.ts - started, None
     if started is not None:
         seconds += (running_until or events[-1].ts) - started
-    return Usage(
+    return Spending(
         tokens=(totals[-1].total_tokens or 0) if totals else 0,
         cost_usd=totals[-1].total_cost_usd if totals else None,
         seconds=round(seconds, 1),

@@ -57,7 +57,7 @@ class Permission(Struct, frozen=True):
     by: str
 
 
-class Usage(Struct, frozen=True):
+class Spending(Struct, frozen=True):
     tokens: int
     cost_usd: float | None
     # The time of its requests, without the pauses between them.
@@ -83,4 +83,4 @@ class ConversationReview(Struct, frozen=True):
     permissions: list[Permission]
     # What no rewind takes back, such as a push.
     irreversible: list[str]
-    usage: Usage
+    usage: Spending

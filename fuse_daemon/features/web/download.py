@@ -8,7 +8,7 @@ import httpx2
 from msgspec import Struct
 
 from fuse_daemon.core.errors import FuseError
-from fuse_daemon.services.network import Destination, NetworkSettingError
+from fuse_daemon.services.network import NetworkSettingError, Upstream
 from fuse_daemon.services.pacing import PacedStream
 from fuse_proto import __version__
 
@@ -41,7 +41,7 @@ async def download(
 
     The user's proxy, if there is one for this URL, gets the name and picks the address itself.
     """
-    way = Destination.of(str(request.url), environment)
+    way = Upstream.of(str(request.url), environment)
     host = request.url.host
     request.headers.setdefault("User-Agent", f"{AGENT}/{__version__}")
     request.headers["Accept-Encoding"] = "gzip"

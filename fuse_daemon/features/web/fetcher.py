@@ -16,7 +16,7 @@ from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.features.web.cache import Cache
 from fuse_daemon.features.web.download import AGENT, WebError, WebReply, download
 from fuse_daemon.features.web.parser import PageParser, Parsed
-from fuse_daemon.services.network import Destination
+from fuse_daemon.services.network import Upstream
 from fuse_policy.fetch.floor import is_listed_private, private_refusal
 from fuse_policy.fetch.hosts import is_public_name
 from fuse_policy.fetch.url import Url, parse_url
@@ -113,7 +113,7 @@ class Fetcher:
             raise WebError(f"{source} redirects to {target}, which is refused: {ruling.reason}")
 
     async def _resolve(self, url: Url) -> Sequence[str]:
-        proxied = Destination.of(str(_request(url).url), self._context.environment).proxy
+        proxied = Upstream.of(str(_request(url).url), self._context.environment).proxy
         try:
             with anyio.fail_after(_PROXIED_RESOLVE_SECONDS if proxied else _RESOLVE_SECONDS):
                 found = await anyio.getaddrinfo(url.host, url.port, type=socket.SOCK_STREAM)

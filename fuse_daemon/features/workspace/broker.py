@@ -75,9 +75,9 @@ class Broker:
         return Authority()
 
     async def _verifier(self, target: Target) -> ssl.SSLContext:
-        from fuse_daemon.services.network import Destination  # Slow to import.
+        from fuse_daemon.services.network import Upstream  # Slow to import.
 
         try:
-            return await Destination.of(f"https://{target}", self._context.environment).trust()
+            return await Upstream.of(f"https://{target}", self._context.environment).trust()
         except FuseError as error:
             raise ProxyRefusal(str(error)) from None

@@ -7,7 +7,7 @@ import anyio
 from httpcore2 import AsyncConnectionPool
 
 from fuse_daemon.services.models.base import ModelError
-from fuse_daemon.services.network import Destination, NetworkSettingError
+from fuse_daemon.services.network import NetworkSettingError, Upstream
 
 _MAX_IDLE = 64
 _KEEP_SECONDS = 60
@@ -21,10 +21,10 @@ class Connections:
     """
 
     def __init__(self) -> None:
-        self._idle: list[tuple[Destination, AsyncConnectionPool]] = []
+        self._idle: list[tuple[Upstream, AsyncConnectionPool]] = []
 
     @asynccontextmanager
-    async def lend(self, destination: Destination) -> AsyncIterator[AsyncConnectionPool]:
+    async def lend(self, destination: Upstream) -> AsyncIterator[AsyncConnectionPool]:
         try:
             pool = self._take(destination) or await destination.pool(_KEEP_SECONDS)
         except NetworkSettingError as error:
@@ -42,7 +42,7 @@ class Connections:
         while self._idle:
             await _close(self._idle.pop()[1])
 
-    def _take(self, destination: Destination) -> AsyncConnectionPool | None:
+    def _take(self, destination: Upstream) -> AsyncConnectionPool | None:
         for position in reversed(range(len(self._idle))):
             if self._idle[position][0] == destination:
                 return self._idle.pop(position)[1]

@@ -16,7 +16,7 @@ from fuse_daemon.services.models.providers import ModelProvider
 from fuse_daemon.services.models.routes.base import Response
 from fuse_daemon.services.models.routes.connections import Connections
 from fuse_daemon.services.models.wire.failures import Failure
-from fuse_daemon.services.network import Destination
+from fuse_daemon.services.network import Upstream
 from fuse_daemon.services.pacing import PacedStream
 from fuse_proto import __version__
 
@@ -67,7 +67,7 @@ class GatewayRoute:
         # Anthropic's SDKs, and so ANTHROPIC_BASE_URL, leave out the version.
         if api == "messages" and not path.endswith("/v1"):
             path += "/v1"
-        self._destination = Destination.of(f"{given.scheme}://{self._host}", environment)
+        self._destination = Upstream.of(f"{given.scheme}://{self._host}", environment)
         self._query = f"?{given.query}" if given.query else ""
         self._path, self._completions = path, path + _PATHS[api]
         self._connections = connections

@@ -4,7 +4,7 @@ from base64 import b64encode
 
 import pytest
 
-from fuse_daemon.services.network import Destination
+from fuse_daemon.services.network import Upstream
 from tests.support.web_site import WebSite, json_page, page
 
 pytestmark = pytest.mark.anyio
@@ -99,5 +99,5 @@ async def test_a_name_that_is_not_valid_punycode_is_a_clear_error(open_web):
 async def test_a_secure_proxy_is_checked_even_for_a_plain_page(identity, scheme):
     _, certificate = identity
     environment = {"HTTP_PROXY": f"{scheme}://proxy.invalid", "SSL_CERT_FILE": str(certificate)}
-    trust = await Destination.of("http://a.invalid/", environment).trust()
+    trust = await Upstream.of("http://a.invalid/", environment).trust()
     assert trust.cert_store_stats()["x509"] == 1

@@ -14,7 +14,7 @@ from fuse_daemon.core.config.sections.models import Gateway
 from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.services.models.base import ModelError, NoModelConfigured, UserMessage
-from fuse_daemon.services.network import Destination
+from fuse_daemon.services.network import Upstream
 from tests.support.model_calls import ask
 from tests.support.scripted_model import DONE, ScriptedModel, delta, fail, raw, say
 
@@ -113,7 +113,7 @@ async def test_a_malformed_proxy_is_named_without_its_password(open_model, value
 )
 def test_proxy_rules(url, no_proxy, proxied):
     environment = {"https_proxy": "http://proxy:3128", "NO_PROXY": no_proxy}
-    assert bool(Destination.of(url, environment).proxy) is proxied
+    assert bool(Upstream.of(url, environment).proxy) is proxied
 
 
 async def test_a_certificate_must_be_one_that_the_client_trusts(open_model, tmp_path):
