@@ -72,7 +72,9 @@ class HttpStream:
             yield event.data
 
     async def send(self, event: h11.Event) -> None:
-        if data := self.parser.send(event):
+        pieces = self.parser.send_with_data_passthrough(event) or []
+        # Joining would copy even a single piece.
+        if data := pieces[0] if len(pieces) == 1 else b"".join(pieces):
             await self.stream.send(data)
 
     async def send_message(

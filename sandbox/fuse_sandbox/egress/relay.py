@@ -6,7 +6,8 @@ import anyio
 from anyio.abc import ByteStream
 
 BROKEN = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream)
-CHUNK = 256 << 10
+# Larger buffers come fresh from the kernel each time, which costs more than it saves.
+CHUNK = 64 << 10
 
 
 async def relay(client: ByteStream, server: ByteStream) -> None:

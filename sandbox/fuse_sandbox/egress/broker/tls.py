@@ -1,6 +1,6 @@
 """TLS over a byte stream.
 
-anyio's TLSStream returns one 16 KiB record for each call. This one returns all that have arrived,
+anyio's TLSStream returns one 16 KiB record for each call. This one returns several,
 which a large download needs to keep up with a plain tunnel.
 """
 
@@ -15,6 +15,7 @@ from anyio.abc import ByteStream
 from fuse_sandbox.egress.relay import BROKEN, CHUNK
 
 _RECORD = 16 << 10
+_SOCKET_READ = 256 << 10
 
 
 class TlsStream(ByteStream):
@@ -23,6 +24,7 @@ class TlsStream(ByteStream):
     ) -> None:
         """With no `server_name`, this side is the server."""
         self._transport = transport
+        self._unread, self._ended = memoryview(b""), False
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.session = context.wrap_bio(
             self._incoming, self._outgoing, not server_name, server_name or None
@@ -44,18 +46,20 @@ class TlsStream(ByteStream):
         records: list[bytes] = []
         while True:
             try:
-                while record := self.session.read(_RECORD):
-                    records.append(record)
-                ended = True
+                while not self._ended:
+                    records.append(self.session.read(_RECORD))
+                    self._ended = not records[-1]
             except ssl.SSLWantReadError:
-                ended = False
+                pass
             except ssl.SSLZeroReturnError:
-                ended = True
-            if records:
-                return b"".join(records)
-            if ended:
+                self._ended = True
+            if data := b"".join(records):
+                return data
+            if self._ended:
                 raise anyio.EndOfStream
-            self._incoming.write(await self._transport.receive(max_bytes))
+            unread = self._unread or memoryview(await self._transport.receive(_SOCKET_READ))
+            self._incoming.write(unread[:max_bytes])
+            self._unread = unread[max_bytes:]
 
     async def send(self, item: bytes) -> None:
         self.session.write(item)
