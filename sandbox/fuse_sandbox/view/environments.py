@@ -18,16 +18,17 @@ from fuse_sandbox.plan import within
 from fuse_sandbox.process import system_program
 from fuse_sandbox.tables import table
 from fuse_sandbox.view.home import SandboxHome, read_settings
-from fuse_sandbox.view.installs import has_room, project_folders, stamp
+from fuse_sandbox.view.installs import has_room, stamp
 from fuse_sandbox.view.roots import real
 from fuse_sandbox.view.toolchains import installation
 
 MAX_COPIED_BYTES = 1 << 30
 
 
-def provide_environments(home: SandboxHome, *, may_shadow_programs: bool) -> None:
+def provide_environments(
+    home: SandboxHome, projects: list[Path], *, may_shadow_programs: bool
+) -> None:
     """`may_shadow_programs`: the gate does not rely on what the programs on PATH are."""
-    projects = project_folders(home.roots)
     for tool in table("environments").values():
         folder = _poetry_folder(home) if tool.get("poetry") else home.user_path(tool["folder"])
         if not folder.is_dir():

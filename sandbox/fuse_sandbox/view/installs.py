@@ -13,6 +13,7 @@ from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
 
+from fuse_sandbox.plan import within
 from fuse_sandbox.spec import Mount
 from fuse_sandbox.tables import table
 from fuse_sandbox.view.home import SandboxHome
@@ -23,13 +24,14 @@ MAX_FOLDERS = 500
 _DEPTH = 3
 _SPARE_BYTES = 256 << 20
 _WORTH_TELLING_BYTES = 50 << 20
-_INSTALL_MARKERS = ("pyvenv.cfg", "conda-meta", ".modules.yaml", ".bun")
+_INSTALL_MARKERS = ("pyvenv.cfg", "conda-meta", ".modules.yaml")
+_BUN_MARKERS = ("../bun.lock", "../bun.lockb", ".bun")
 _CHANGE_WITH_AN_INSTALL = ("bin", "conda-meta", ".modules.yaml", ".pnpm", "lib/*/site-packages")
 _NO_FOLLOW = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
-def separate_installs(home: SandboxHome) -> None:
-    for folder in filter(_is_install, _folders(home.roots)):
+def separate_installs(home: SandboxHome, installs: list[Path]) -> None:
+    for folder in installs:
         name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
         record = home.state / "separated" / name
         with suppress(OSError):
@@ -55,10 +57,28 @@ def separate_installs(home: SandboxHome) -> None:
         record.write_text(stamp(folder))
 
 
-def project_folders(roots: Roots) -> list[Path]:
-    """Where a project's own files may be: the repository's top, down to a little below here."""
-    above = [up for up in roots.workspace.parents if up.is_relative_to(roots.top)]
-    return [*above, *_folders(roots)]
+def find_projects(roots: Roots) -> tuple[list[Path], list[Path]]:
+    """The folders with a project's file, and those with installed packages. Shallowest first."""
+    project_files = {tool["project_file"] for tool in table("environments").values()}
+    project_files |= {"environment.yml", "environment.yaml"}
+    skipped = {".git", *table("scan")["skipped"]} - {".tox", ".nox"}
+    projects = [up for up in roots.workspace.parents if up.is_relative_to(roots.top)]
+    installs: list[Path] = []
+    holds_hidden = any(within(each, [roots.workspace]) for each in (roots.home, roots.private))
+    pending = [(str(roots.workspace), 0)]
+    for folder, depth in islice(pending, MAX_FOLDERS):
+        if holds_hidden and roots.is_covered(Path(folder)):
+            continue
+        if _is_install(folder):
+            installs.append(Path(folder))
+        elif not depth or os.path.basename(folder) not in skipped:
+            with suppress(OSError), os.scandir(folder) as found:
+                entries = sorted(found, key=lambda entry: entry.name)
+                if any(entry.name in project_files for entry in entries):
+                    projects.append(Path(folder))
+                below = (each.path for each in entries if each.is_dir(follow_symlinks=False))
+                pending += [(path, depth + 1) for path in below if depth < _DEPTH]
+    return projects, installs
 
 
 def stamp(install: Path) -> str:
@@ -72,25 +92,9 @@ def has_room(folder: Path, size: int) -> bool:
     return shutil.disk_usage(folder).free > size + _SPARE_BYTES
 
 
-def _folders(roots: Roots) -> list[Path]:
-    """Shallowest first."""
-    found, skipped = [roots.workspace], {".git", *table("scan")["skipped"]} - {".tox", ".nox"}
-    for folder in islice(found, MAX_FOLDERS):
-        is_deep = len(folder.parts) - len(roots.workspace.parts) == _DEPTH
-        if folder != roots.workspace and (is_deep or folder.name in skipped or _is_install(folder)):
-            continue
-        with suppress(OSError), os.scandir(folder) as entries:
-            below = (Path(entry.path) for entry in entries if entry.is_dir(follow_symlinks=False))
-            found += sorted(
-                path for path in islice(below, MAX_FOLDERS) if not roots.is_covered(path)
-            )
-    return found[: 4 * MAX_FOLDERS]
-
-
-def _is_install(folder: Path) -> bool:
-    if folder.name == "node_modules" and any(folder.parent.glob("bun.lock*")):
-        return True
-    return any(os.path.lexists(f"{folder}/{marker}") for marker in _INSTALL_MARKERS)
+def _is_install(folder: str) -> bool:
+    markers = _INSTALL_MARKERS + (_BUN_MARKERS if folder.endswith("/node_modules") else ())
+    return any(os.access(f"{folder}/{marker}", os.F_OK) for marker in markers)
 
 
 def _separate(workspace: Path, folder: Path) -> int:

@@ -7,7 +7,7 @@ from fuse_sandbox.spec import Mount
 from fuse_sandbox.tables import table
 from fuse_sandbox.view.environments import provide_environments
 from fuse_sandbox.view.home import SandboxHome
-from fuse_sandbox.view.installs import separate_installs
+from fuse_sandbox.view.installs import find_projects, separate_installs
 from fuse_sandbox.view.package_managers import provide_package_managers
 from fuse_sandbox.view.pre_commit import provide_pre_commit
 from fuse_sandbox.view.roots import Roots
@@ -29,10 +29,11 @@ def provision(
     home = SandboxHome(roots, environment, state, toolchain_mounts(roots, environment), is_secret)
     _provide_browsers(home)
     provide_pre_commit(home)
-    provide_environments(home, may_shadow_programs=may_shadow_programs)
+    projects, installs = find_projects(roots)
+    provide_environments(home, projects, may_shadow_programs=may_shadow_programs)
     # Last of those in HOME, so that it sees every place that is taken.
     provide_package_managers(home)
-    separate_installs(home)
+    separate_installs(home, installs)
     return home
 
 

@@ -32,6 +32,8 @@ def nearest(content: bytes, old: bytes, name: str = "old_string") -> str:
         start += max(0, differing[0][0] - 2)
     shown = enumerate(lines[start : min(end, start + _MAX_SHOWN_LINES)], start + 1)
     listing = "".join(f"\n{number}\t{line[:_MAX_SHOWN_CHARACTERS]}" for number, line in shown)
+    # A terminal would write over the line.
+    listing = listing.replace("\r", "\\r")
     spacing_only = not differing and len(pairs) == len(wanted)
     how = ", which differ only in tabs and spaces" if spacing_only else ""
     return f"{named} The nearest lines{how}:{listing}"
