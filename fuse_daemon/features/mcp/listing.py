@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from mcp import ClientSession
-from mcp.shared._middleware import MCPMessage, SendNext
+from mcp.client import MCPMessage, SendNext
 from mcp.shared.inbound import find_invalid_x_mcp_header
 from mcp_types.methods import validate_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
