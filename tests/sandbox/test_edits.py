@@ -84,6 +84,15 @@ def test_a_write_in_place_that_runs_out_of_room_loses_nothing(tmp_path):
     assert file.read_text() == "old\n"
 
 
+async def test_no_edit_splits_a_two_byte_character(project, loop):
+    file = put(project.path / "file", before := "ソフト a\\b\n".encode("shift-jis"))
+    slashes = {"old_string": "\\", "new_string": "/", "replace_all": True}
+    assert "The encoding of file is" in (await loop.call("edit_file", path="file", **slashes)).text
+    assert file.read_bytes() == before
+    await loop.call("edit_file", path="file", old_string="a\\b", new_string="a/b")
+    assert file.read_text("shift-jis") == "ソフト a/b\n"
+
+
 async def test_no_change_mixes_two_encodings(project, loop):
     for encoding, text in [("latin-1", "café"), ("shift-jis", "日本"), ("utf-16", "cafe")]:
         file = put(project.path / "file", before := f"{text}\nTODO\n".encode(encoding))

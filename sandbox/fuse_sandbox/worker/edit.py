@@ -45,10 +45,17 @@ def edit(path: str, old: bytes, new: bytes, replace_all: bool, apply: bool) -> l
         )
     with_crlf = new.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
     mostly_crlf, line_end, size = uses_crlf(before), -1, len(before)
+    # In Shift JIS, GBK and Big5, the second byte of a character can be a letter or a backslash.
+    legacy = not is_utf8(before)
 
     def replacement(match: re.Match[bytes]) -> bytes:
         """With the ending of the line that it goes into."""
         nonlocal line_end, size
+        if legacy and before[match.start() - 1 : match.start()] >= b"\x81" and old >= b"@":
+            raise Refusal(
+                f"The encoding of {path} is not UTF-8, and old_string may begin inside a two-byte "
+                "character. The file is unchanged. Start old_string at a space, or use bash."
+            )
         if line_end < match.start() and (line_end := before.find(b"\n", match.start())) < 0:
             line_end = len(before)
         crlf = before.endswith(b"\r", 0, line_end) if line_end < len(before) else mostly_crlf
