@@ -77,7 +77,7 @@ class CheckpointManager(Struct, frozen=True):
         return next(iter(self._repository()), None)
 
     def note_undo(self, loop_id: str, paths: list[str], redo: bool) -> None:
-        """Leaves word for the model. A redo cancels a note that it has not yet got."""
+        """Stores the undone paths for the model's next request. A redo cancels an unread note."""
         unread = self.take_undo_note(loop_id)
         if paths and not (redo and unread):
             with suppress(OSError):

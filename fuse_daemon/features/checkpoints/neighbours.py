@@ -21,7 +21,7 @@ class Reach(Struct, frozen=True):
 
 
 class Neighbourhood:
-    """One request's view of the others."""
+    """Tells one request which of its paths the calls in other workspaces may have changed."""
 
     def __init__(self, workspace: Path, repository: Path | None) -> None:
         self._workspace, self._repository = workspace, repository

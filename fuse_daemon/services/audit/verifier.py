@@ -1,4 +1,4 @@
-"""Checks a stream of records against what their writers vouch for. No I/O, constant memory."""
+"""Checks audit records against their signatures and the signed heads. No I/O, constant memory."""
 
 from collections import defaultdict
 from typing import NoReturn

@@ -16,7 +16,10 @@ _PATIENCE_SECONDS = 0.3
 
 
 def sync(sides: Sides, base: Base, index_base: Base, watch: Watch, writer: Writer | None) -> bool:
-    """Whether the user's checkout overruled the sandbox's. A new mirror needs no writer."""
+    """Returns True if both sides moved the checked-out branch, so that the user's move stands.
+
+    `writer` is None for a new mirror, which only reads the real repository.
+    """
     real, inner = refs.read(sides.real, watch), refs.read(sides.inner, watch)
     if "HEAD" not in real or ("HEAD" in base and "HEAD" not in inner):
         raise GitError("HEAD is damaged")

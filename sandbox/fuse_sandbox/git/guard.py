@@ -70,7 +70,7 @@ class GitGuard:
             raise
 
     def mirror_at(self, directory: Path) -> Mirror | None:
-        """That of the innermost repository around a real path."""
+        """The mirror of the innermost repository that holds this resolved path."""
         around = [m for m in self.mirrors if directory.is_relative_to(m.layout.dot_git.parent)]
         return max(around, key=lambda mirror: len(mirror.layout.dot_git.parts), default=None)
 

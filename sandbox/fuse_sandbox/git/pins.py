@@ -19,7 +19,7 @@ from fuse_sandbox.git.protected import Protected
 from fuse_sandbox.git.transaction import turn
 from fuse_sandbox.spec import Mount
 
-# A placeholder's time of change, in 2001. Any write ends its being one, and a crash does not.
+# A placeholder is known by this modification time, in 2001. It survives a crash, but not a write.
 _MARK_NS = 1_000_000_002 * 10**9
 _IGNORED = "# fuse's placeholder, while a task runs\n{}\n"
 

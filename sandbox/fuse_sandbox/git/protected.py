@@ -17,7 +17,7 @@ _MAX_LINKS = 40
 
 
 class Protected(Struct, frozen=True):
-    """Only what lies where a sandbox may write."""
+    """The hooks and settings that need protection, since a sandbox could write them."""
 
     # Real paths, which need not exist, and whether each should be a directory.
     paths: dict[Path, bool]

@@ -38,7 +38,10 @@ _GITLINK = "160000"
 
 
 class Plan:
-    """`changes` is like a step's: from each value now to its target. `left` gives reasons."""
+    """What a revert would do.
+
+    `changes` has each value as it is now and as it will be. `left` says why the others stay.
+    """
 
     def __init__(
         self,

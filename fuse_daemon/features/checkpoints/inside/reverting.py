@@ -1,4 +1,4 @@
-"""The orders that read the journal, or take its steps back.
+"""The helper's operations that plan an undo or rewind, carry it out, or report changes.
 
 A revert is recorded whole, as unfinished, before it changes anything. Until `finish`, every plan is
 the rest of it. So an interruption loses nothing, and the next revert can take this one back.

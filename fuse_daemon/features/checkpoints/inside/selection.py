@@ -48,7 +48,7 @@ def since(
 
 
 def rest_of(revert: "Json") -> "Json":
-    """A step whose reversal is whatever an unfinished revert has still to do."""
+    """Swaps an unfinished revert's old and new values. Undoing that step finishes the revert."""
     changes = {
         part: {name: change[::-1] for name, change in changed.items()}
         for part, changed in revert["changes"].items()

@@ -34,7 +34,7 @@ _CHILD_SECONDS = 10
 
 
 class Saved:
-    """The git directory, and the writable files that the index cannot bring back."""
+    """The state before a command: the git directory, and the modified and untracked files."""
 
     def __init__(self, git_dir: Path, writable: Path, copy: Path, with_ignored: bool) -> None:
         self._git_dir, self._writable, self._copy = git_dir, writable, copy
