@@ -89,7 +89,7 @@ def judge_request(call: Call, settings: Settings, grants: Collection[str]) -> Ga
     else:
         # Its path does not tell a forced push from a plain one.
         grant, always = ("", "") if is_push else (grant, _rule_for(args, path))
-        reason = f"A command wants to send {text}. That may change something there."
+        reason = "A command wants to send this request, which may change something on that host."
         asks = Segment(
             text, Verdict.ASK, Layer.SANDBOX, reason, "write", grant=grant, always=always
         )

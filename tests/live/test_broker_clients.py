@@ -23,6 +23,11 @@ pytestmark = [pytest.mark.live, pytest.mark.anyio]
 TOKEN = "dummy-token-4f9a1c07e2"
 POM = "<project><modelVersion>4.0.0</modelVersion>{}</project>"
 PARENT = "<groupId>g</groupId><artifactId>dummy</artifactId><version>1</version>"
+MAVEN = (
+    "<settings><servers><server><id>own</id><username>ann</username><password>{}</password>"
+    "</server></servers><mirrors><mirror><id>own</id><mirrorOf>*</mirrorOf><url>{}/maven</url>"
+    "</mirror></mirrors></settings>"
+)
 FILES = {
     "package.json": '{"name": "app"}',
     "Cargo.toml": '[package]\nname = "app"\nversion = "0.1.0"\n'
@@ -30,9 +35,6 @@ FILES = {
     "src/lib.rs": "",
     "go.mod": "module app\n",
     "pom.xml": POM.format(f"<parent>{PARENT}<relativePath/></parent><artifactId>app</artifactId>"),
-    "settings.xml": "<settings><servers><server><id>own</id><username>ann</username>"
-    "<password>${env.FORGE}</password></server></servers><mirrors><mirror><id>own</id>"
-    "<mirrorOf>*</mirrorOf><url>${env.URL}/maven</url></mirror></mirrors></settings>",
     "get.py": "import os, sys, urllib.request, httpx, requests\n"
     "url, login = sys.argv[1], {'Authorization': 'token ' + os.environ['FORGE']}\n"
     "assert all(each.get(url, headers=login).text == 'hello' for each in (requests, httpx))\n"
@@ -52,7 +54,7 @@ CLIENTS = {
     "cargo": "CARGO_REGISTRIES_OWN_INDEX=sparse+$URL/cargo/ CARGO_REGISTRIES_OWN_TOKEN=$FORGE "
     "cargo fetch",
     "go": "GOSUMDB=off GOFLAGS=-modcacherw go mod download example.test/dummy@v1.0.0",
-    "mvn": "mvn -B -q -s settings.xml validate",
+    "mvn": "mvn -B -q validate",
     "python": "python get.py $URL/hello",
     "node": "node get.mjs $URL/hello",
 }
@@ -151,6 +153,7 @@ async def test_a_real_client_logs_in_through_the_broker(tmp_path, program, upstr
         served, project.review = pages(site.url), review
         for name, text in {**FILES, "file": "text"}.items():
             put(project.path / name, text)
+        put(project.home / ".m2/settings.xml", MAVEN.format(TOKEN, site.url))
         for command in ("init -q", "add file", "commit -qm one", "clone -q --bare . ../repo.git"):
             project.git(*command.split())
         project.environment |= {

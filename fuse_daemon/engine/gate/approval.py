@@ -18,6 +18,7 @@ from fuse_daemon.core.payloads import (
 )
 from fuse_daemon.engine.gate.asks import Answer, Asks, new_ask_id
 from fuse_daemon.engine.gate.recorder import GatedCall, Recorder
+from fuse_policy.access import REQUEST_ACCESS
 from fuse_policy.types import BUILT_IN, GateDecision, Layer, Verdict
 
 # Takes the tool and the patterns, and returns the file that they went into.
@@ -129,6 +130,8 @@ class Approvals(Struct):
                 text = f"Allowed for this session only, as the rule could not be saved: {error}"
                 await self.recorder.emit(Draft.of(Notice(text), case.context.node))
         words = "for this session" if scope == "session" else scope
+        if case.call.tool == REQUEST_ACCESS and scope != "always":
+            words = "for this conversation"
         return GateDecision(
             Verdict.ALLOW, Layer.HUMAN, f"the user allowed it {words}", rule, source
         )

@@ -36,6 +36,7 @@ from fuse_daemon.features.telemetry.activity import Activity
 from fuse_daemon.features.telemetry.logs import LogLine
 from fuse_daemon.features.telemetry.signals import Signals
 from fuse_daemon.features.telemetry.steps import Fields, SpanContext, Step, begin
+from fuse_policy.patterns import HTTP
 from fuse_policy.types import NETWORK, Layer, Verdict
 
 # The line's severity, the step that the event belongs to, and more fields.
@@ -44,7 +45,7 @@ _OUTCOMES = frozenset({"success", "error", "timeout", "cancelled"})
 _VERDICTS = frozenset(verdict.value for verdict in Verdict)
 _LAYERS = frozenset(layer.value for layer in Layer)
 _STATUSES = {"done": "success", "cancelled": "cancelled"}
-_CHANNELS = {NETWORK: "sandbox", "web_fetch": "web_fetch"}
+_CHANNELS = {NETWORK: "sandbox", HTTP: "sandbox", "web_fetch": "web_fetch"}
 _MAX_LINKS = 32
 
 

@@ -34,6 +34,10 @@ class AccessGrants:
     def take_notes(self) -> list[str]:
         return self._supervisor.take_notes()
 
+    async def tell(self, text: str) -> None:
+        """Tells the user, and the model with its next result."""
+        await self._supervisor.tell([text])
+
     def widened(self) -> LoopContext:
         """The loop as if its config held the grants. The next sandbox is built from this."""
         if self._context.principal.remote or not any(self._granted.values()):

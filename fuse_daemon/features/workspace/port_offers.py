@@ -4,7 +4,6 @@ Nothing waits for the answer. The offer is withdrawn when the server stops.
 """
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -112,9 +111,7 @@ class PortOffers:
                 await self._grants.grant("publish_port", port, guard.call)
             except FuseError as error:
                 text = str(error)
-            self._egress.tell_later(text)
-            with suppress(FuseError):
-                await self._context.notice(text)
+            await self._grants.tell(text)
 
 
 def _is_chosen(port: int, guard: CallGuard) -> bool:

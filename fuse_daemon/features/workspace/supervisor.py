@@ -81,7 +81,7 @@ class SandboxSupervisor:
                 had_jobs = sandbox.has_processes
                 await self._stop()
                 restarted = f"The sandbox restarted to share {root.target}, with an empty /tmp."
-                await self._tell([restarted + " Background jobs ended." * had_jobs])
+                await self.tell([restarted + " Background jobs ended." * had_jobs])
 
     @property
     def started(self) -> bool:
@@ -106,8 +106,8 @@ class SandboxSupervisor:
             if note not in self._warned:
                 await self._context.notice(note)
 
-    async def _tell(self, notes: Iterable[str]) -> None:
-        """What fuse does to the user's repository is for both the user and the model."""
+    async def tell(self, notes: Iterable[str]) -> None:
+        """What fuse does by itself, as to the repository, is for both the user and the model."""
         for note in notes:
             self._notes.append(note)
             self._warned.add(note)
@@ -184,7 +184,7 @@ class SandboxSupervisor:
         context = self._context
         if lay_out := self._lay_out:
             require_linux()
-            self.protection = await run_sync(_protect, context, lay_out, self._tell)
+            self.protection = await run_sync(_protect, context, lay_out, self.tell)
             spec = await self.protection.spec()
             await self._warn(self.protection)
         else:
@@ -239,7 +239,7 @@ class SandboxSupervisor:
                     notes = await run_sync(lambda: protection.close(trust_new=self._clean))
                 except _FAILURES as error:
                     notes = (f"The last changes to git were not saved: {error}",)
-                await self._tell(notes)
+                await self.tell(notes)
 
 
 def _protect(

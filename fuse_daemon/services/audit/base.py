@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from fuse_daemon.core.events import Json
 from fuse_daemon.services.store.base import Lease
+from fuse_policy.access import REQUEST_ACCESS, wanted
 from fuse_policy.patterns import HTTP
 from fuse_policy.requests import request_text
-from fuse_policy.types import NETWORK
+from fuse_policy.types import NETWORK, Call
 from fuse_proto.patch import describe
 from fuse_proto.tools import traits_of
 
@@ -24,6 +25,8 @@ def call_text(tool: str, args: Mapping[str, object]) -> str:
         return request_text(args)
     if tool == NETWORK:
         return f"{args.get('host')}:{args.get('port')}"
+    if tool == REQUEST_ACCESS:
+        return ", ".join(f"{kind} {value}" for kind, value in wanted(Call(tool, args)))
     if tool == "grep":
         return f"{args.get('pattern')} in {args.get('path') or '.'}"
     if tool == "job":

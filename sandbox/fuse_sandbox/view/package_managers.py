@@ -6,13 +6,14 @@ import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from fuse_sandbox.plan import within
 from fuse_sandbox.tables import table
 from fuse_sandbox.view.home import SandboxHome, read_settings
 from fuse_sandbox.view.mirrors import without_credentials
 from fuse_sandbox.view.roots import real
-from fuse_sandbox.view.variables import CACHE
+from fuse_sandbox.view.variables import CACHE, login_variable
 
 _STORE = re.compile(r"""^\s*"?store-?dir"?\s*[:=]\s*["']?([^"'\n]+)""", re.IGNORECASE | re.M)
 _STORE_SETTERS = ("node_modules/.modules.yaml", "pnpm-workspace.yaml", ".npmrc")
@@ -123,16 +124,17 @@ def _maven(home: SandboxHome) -> None:
     folder = home.roots.home / ".m2"
     if not home.private_folder("maven", folder / "repository"):
         home.variables["MAVEN_OPTS"] = f"-Dmaven.repo.local={CACHE / 'maven'}"
-    lines = []
+    lines, logins = [], []
     for file in (folder / "settings.xml", Path("/etc/maven/settings.xml")):
         if not (text := read_settings(file).lstrip()):
             continue
         try:
-            found = ElementTree.fromstring(text).findall("{*}mirrors/{*}mirror")
+            settings = ElementTree.fromstring(text)
         except ElementTree.ParseError as error:
             home.warnings.append(f"The sandbox does not get the mirrors in {file}: {error}.")
             continue
-        for mirror in found:
+        with_login = {each.text for each in settings.iterfind("{*}servers/{*}server/{*}id")}
+        for mirror in settings.iterfind("{*}mirrors/{*}mirror"):
             kept = ElementTree.Element("mirror")
             for name in ("id", "mirrorOf", "url", "blocked"):
                 if value := mirror.findtext(f"{{*}}{name}", "").strip():
@@ -140,10 +142,23 @@ def _maven(home: SandboxHome) -> None:
                     ElementTree.SubElement(kept, name).text = value
             if kept.findtext("url"):
                 lines.append(ElementTree.tostring(kept, "unicode"))
+                if kept.findtext("id") in with_login:
+                    logins.append(_maven_login(kept.findtext("id", ""), kept.findtext("url", "")))
     if lines:
+        servers = ["<servers>", *logins, "</servers>"] if logins else []
+        mirrors = ["<mirrors>", *lines, "</mirrors>"]
         home.private_file(
-            folder / "settings.xml", ["<settings><mirrors>", *lines, "</mirrors></settings>"]
+            folder / "settings.xml", ["<settings>", *mirrors, *servers, "</settings>"]
         )
+
+
+def _maven_login(server: str, url: str) -> str:
+    """The credential broker sets this variable, if the host has a credential."""
+    from xml.sax.saxutils import escape
+
+    variable = login_variable(urlsplit(url).hostname or "")
+    login = f"<username>__token__</username><password>${{env.{variable}}}</password>"
+    return f"<server><id>{escape(server)}</id>{login}</server>"
 
 
 def _cargo(home: SandboxHome) -> None:

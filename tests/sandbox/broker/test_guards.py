@@ -40,7 +40,7 @@ async def test_the_placeholder_becomes_the_token_in_a_login_header_only(rig):
 async def test_a_write_asks_and_shows_its_body(rig):
     assert (await rig.send("POST /pulls", LOGIN, JSON, body=b'{"title": 1}')).status == 403
     assert rig.site.seen == []
-    assert f"POST {rig.site.address}/pulls, as forge" in rig.decisions[0].reason
+    assert f"POST {rig.site.address}/pulls, as forge" == rig.decisions[0].segments[0].text
     assert rig.shown == ['{"title": 1}']
     rig.says_yes, large = True, bytes(3 << 20)
     chunked = b"%x\r\n%b\r\n0\r\n\r\n" % (len(large), large)

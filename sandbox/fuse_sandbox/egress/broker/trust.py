@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from fuse_sandbox.spec import Mount
 from fuse_sandbox.tables import table
+from fuse_sandbox.view.variables import login_variable
 
 INSIDE = Path("/run/fuse-broker")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
@@ -103,9 +104,10 @@ def _log_in(
         user = each.username or _ANY_USER
         for host in each.hosts:
             npm.append(f"//{host.removesuffix(':443')}/:_authToken={each.text}\n")
+            name = urlsplit(f"//{host}").hostname or ""
+            variables[login_variable(name)] = each.text
             # Python's requests lets this file override a header, so only a Basic login goes in.
             if each.username:
-                name = urlsplit(f"//{host}").hostname
                 netrc.insert(0, f"machine {name} login {user} password {each.text}\n")
             line = shlex.quote(f"host={host.removesuffix(':443')}")
             git_user = each.username or _GIT_USER
