@@ -100,3 +100,8 @@ class Spec(Struct, frozen=True):
             variables["NO_PROXY"] = variables["no_proxy"] = "localhost,127.0.0.1,::1"
             variables["NODE_USE_ENV_PROXY"] = "1"
         return variables
+
+
+def login_variable(host: str) -> str:
+    """Holds the placeholder for this host, for settings that do not know the credential's name."""
+    return "FUSE_LOGIN_" + "".join(letter if letter.isalnum() else "_" for letter in host.upper())

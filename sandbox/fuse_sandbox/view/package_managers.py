@@ -9,11 +9,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from fuse_sandbox.plan import within
+from fuse_sandbox.spec import login_variable
 from fuse_sandbox.tables import table
 from fuse_sandbox.view.home import SandboxHome, read_settings
 from fuse_sandbox.view.mirrors import without_credentials
 from fuse_sandbox.view.roots import real
-from fuse_sandbox.view.variables import CACHE, login_variable
+from fuse_sandbox.view.variables import CACHE
 
 _STORE = re.compile(r"""^\s*"?store-?dir"?\s*[:=]\s*["']?([^"'\n]+)""", re.IGNORECASE | re.M)
 _STORE_SETTERS = ("node_modules/.modules.yaml", "pnpm-workspace.yaml", ".npmrc")

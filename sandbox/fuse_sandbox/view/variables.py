@@ -12,11 +12,6 @@ from fuse_sandbox.tables import table
 CACHE = Path("/var/cache/fuse")
 
 
-def login_variable(host: str) -> str:
-    """Holds the placeholder for this host, for settings that do not know the credential's name."""
-    return "FUSE_LOGIN_" + "".join(letter if letter.isalnum() else "_" for letter in host.upper())
-
-
 def variables(
     environment: Mapping[str, str],
     is_secret: Callable[[str], bool],

@@ -38,7 +38,7 @@ class CredentialEntry(Section):
     @classmethod
     def _is_plain(cls, text: str) -> str:
         if not re.fullmatch(r"[\w.@+-]{0,100}", text, re.ASCII):
-            raise ValueError("write a user name, with no space or colon")
+            raise ValueError("write a user name in ASCII letters, digits and `.@+-_`")
         return text
 
     @model_validator(mode="after")

@@ -4,20 +4,19 @@ Invariant: the host is not even looked up before the guard has allowed a request
 request reaches the guard exactly once, the malformed ones too.
 """
 
-import select
 import ssl
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
 from http import HTTPStatus
 
-import anyio
 import h11
-from anyio.abc import ByteStream, SocketAttribute
+from anyio.abc import ByteStream
 from anyio.to_thread import run_sync
 from msgspec.structs import replace
 
 from fuse_sandbox.egress import dial
 from fuse_sandbox.egress.broker import checks
+from fuse_sandbox.egress.broker.connection import HostConnection, StaleConnection
 from fuse_sandbox.egress.broker.host import BrokeredCredential, BrokeredHost
 from fuse_sandbox.egress.broker.logins import LoginHeader, take_logins
 from fuse_sandbox.egress.broker.reads import RequestPurpose, purpose_of_post
@@ -55,11 +54,10 @@ class BrokerSession:
     def __init__(
         self, network: Network, guard: ConnectionGuard, target: Target, host: BrokeredHost
     ) -> None:
-        self._network, self._guard, self._target, self._host = network, guard, target, host
+        self._guard, self._target, self._host = guard, target, host
         self._secure = False
         self._server_name = ""
-        self._server: HttpStream | None = None
-        self._route: dial.DialRoute | None = None
+        self._connection = HostConnection(network, guard, target, host)
         # Every token that this connection has sent: a server may echo one in a later reply.
         self._tokens: set[str] = set()
         self._scrubber = Scrubber(())
@@ -80,14 +78,14 @@ class BrokerSession:
         except BROKEN:
             pass
         finally:
-            await self._disconnect()
+            await self._connection.close()
 
     async def serve_plain(self, client: HttpStream, request: h11.Request, path: str) -> None:
         """One request that came to the proxy as an http:// URL."""
         try:
             await self._serve(client, request, path, last=True)
         finally:
-            await self._disconnect()
+            await self._connection.close()
 
     async def _accept(self, stream: TlsStream, received: bytes) -> None:
         # Said beforehand: many programs check the certificate after the handshake, and just leave.
@@ -133,7 +131,9 @@ class BrokerSession:
                 raise ProxyRefusal(refusal)
             await self._pass_on(client, asked, logins, headers, body, last)
         except FAILURES as error:
-            if client.parser.our_state is h11.SEND_RESPONSE and not isinstance(error, _Stale):
+            if client.parser.our_state is h11.SEND_RESPONSE and not isinstance(
+                error, StaleConnection
+            ):
                 await client.refuse(await report(self._guard, self._target, error))
 
     def _check(self, request: h11.Request, path: str) -> tuple[list[LoginHeader], Headers]:
@@ -194,18 +194,9 @@ class BrokerSession:
         headers += [
             (each.header, each.value(await self._token(each.credential))) for each in logins
         ]
-        server, reused = await self._connect()
-        try:
-            url = asked.path
-            # Many proxies refuse a tunnel for plain HTTP.
-            if self._route and self._route.upstream and not self._secure:
-                url, headers = f"http://{self._target}{url}", headers + self._route.upstream_login()
-            onward = h11.Request(method=asked.method, target=url, headers=headers)
-            await server.send_request(onward, body)
-            async with client.while_connected(dial.SECONDS):
-                response = await server.receive_response()
-        except (h11.RemoteProtocolError, *BROKEN) as error:
-            raise (_Stale() if reused else error) from None
+        server = await self._connection.send(asked, headers, body, secure=self._secure)
+        async with client.while_connected(dial.SECONDS):
+            response = await self._connection.receive_response()
         if logins and response.status_code == HTTPStatus.UNAUTHORIZED:
             logins[0].credential.rejected()
         await self._guard.before_reply(asked)
@@ -222,46 +213,3 @@ class BrokerSession:
             self._tokens.add(token)
             self._scrubber = Scrubber(self._tokens)
         return token
-
-    async def _connect(self) -> tuple[HttpStream, bool]:
-        """The connection to the host, and whether it has been used before."""
-        if self._server and self._server.is_reusable and _is_quiet(self._server):
-            self._server.parser.start_next_cycle()
-            return self._server, True
-        await self._disconnect()
-        route = await dial.resolve(self._network, self._guard, self._target, tunnel=self._secure)
-        verifier = await self._host.verifier() if self._secure else None
-        self._route = route
-        stream = await (route.open_tunnel() if self._secure else route.open())
-        if verifier:
-            stream = TlsStream(stream, verifier, self._target.host)
-        self._server = HttpStream(stream, serving=False)
-        if isinstance(stream, TlsStream):
-            try:
-                with anyio.fail_after(dial.SECONDS):
-                    await stream.handshake()
-            except ssl.SSLCertVerificationError as error:
-                raise ProxyRefusal(
-                    f"its certificate is not trusted ({error.verify_message}). For a private "
-                    "authority, the user can set SSL_CERT_FILE or SSL_CERT_DIR.",
-                    HTTPStatus.BAD_GATEWAY,
-                ) from None
-        return self._server, False
-
-    async def _disconnect(self) -> None:
-        server, self._server = self._server, None
-        if server:
-            await anyio.aclose_forcefully(server.stream)
-
-
-class _Stale(OSError):
-    """The host closed a kept connection. So does the broker, and the client retries as usual."""
-
-
-def _is_quiet(server: HttpStream) -> bool:
-    """Between requests, anything to read means that the host has hung up."""
-    poll = select.poll()
-    with suppress(ValueError, OSError):
-        poll.register(server.stream.extra(SocketAttribute.raw_socket), select.POLLIN)
-        return not poll.poll(0) and not server.parser.trailing_data[0]
-    return False

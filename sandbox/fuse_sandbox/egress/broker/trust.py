@@ -12,9 +12,8 @@ from urllib.parse import quote, urlsplit
 
 from msgspec import Struct
 
-from fuse_sandbox.spec import Mount
+from fuse_sandbox.spec import Mount, login_variable
 from fuse_sandbox.tables import table
-from fuse_sandbox.view.variables import login_variable
 
 INSIDE = Path("/run/fuse-broker")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
