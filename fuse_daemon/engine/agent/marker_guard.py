@@ -5,6 +5,7 @@ back, moves the line to another file, or passes it to a command.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,6 +32,8 @@ class MarkerGuard:
         self._secrets = secrets
         # Hashes of the lines that really hold the marker, which may be written back.
         self._literal: set[int] = set()
+        # Hashes of the lines that hid a secret. They are refused even if a sample file has them.
+        self._masked: set[int] = set()
 
     def objection(self, tool: Tool, args: Json) -> Objection | None:
         writes = tool.traits.changes_workspace or tool.spec.name.startswith("mcp:")
@@ -48,11 +51,12 @@ class MarkerGuard:
             if "".join(added).count(REDACTED) <= "".join(removed).count(REDACTED):
                 return None
             args = {"added": added}
-        known = all(hash(line) in self._literal for line in _marked_lines(args))
-        return None if known else _REFUSAL
+        marked = set(map(hash, _marked_lines(args)))
+        return None if marked <= self._literal and marked.isdisjoint(self._masked) else _REFUSAL
 
     def review(self, tool: Tool, args: Json, result: ToolResult) -> ToolResult:
         """Takes a result before it is redacted. Explains an edit that missed over a marker."""
+        self._note_masked(result)
         if result.redacted:
             return result
         if tool.traits.edits:
@@ -61,6 +65,17 @@ class MarkerGuard:
         elif (tool.traits.reads or tool.traits.runs) and len(self._literal) < _MAX_LINES:
             self._literal.update(map(hash, _marked_lines(result.text)))
         return result
+
+    def _note_masked(self, result: ToolResult) -> None:
+        shown = self._secrets.redact(result.text)
+        if result.redacted or shown != result.text:
+            literal = () if result.redacted else _marked_lines(result.text)
+            masked = Counter(_marked_lines(shown)) - Counter(literal)
+            self._masked.update(map(hash, masked))
+        if len(self._masked) > _MAX_LINES:
+            # With no line left that may be written back, there is nothing to tell apart.
+            self._literal.clear()
+            self._masked.clear()
 
 
 def _marked_lines(data: Any) -> Iterator[str]:

@@ -43,3 +43,12 @@ def test_a_hidden_key_survives_every_way_of_writing_it_back(fuse, model):
     assert not (fuse.workspace / "moved.py").exists()
     denied = fuse.lines("audit", "list", "--json", "--verdict", "deny", "--tool", "write_file")
     assert len(denied) == 3
+
+
+def test_a_sample_file_with_the_marker_does_not_open_the_way_to_the_real_key(fuse, model):
+    (fuse.workspace / "query.py").write_text(original := f"key = '{GATEWAY_KEY}'\n")
+    (fuse.workspace / "README.md").write_text("key = '[redacted]'\n")
+    reads = [call("read_file", path=path) for path in ("query.py", "README.md")]
+    write = call("write_file", path="query.py", content="key = '[redacted]'\nmore = 1\n")
+    assert "in place of a secret" in results(fuse, model, *reads, write)[-1]["result"]
+    assert (fuse.workspace / "query.py").read_text() == original
