@@ -67,6 +67,35 @@ async def test_a_folder_around_the_workspace_leaves_its_protections_in_place(pro
     assert (project.home / "work/two/new").exists()
 
 
+async def test_the_repository_above_the_workspace_can_become_writable(project):
+    top = put(project.path / "README", "one").parent
+    put(top / "src/app")
+    for command in ("init -qb main", "add -A", "commit -qm one", "switch -qc topic"):
+        project.git(*command.split())
+    put(top / "README", "two")
+    for command in ("commit -qam two", "switch -q main"):
+        project.git(*command.split())
+    project.path = top / "src"
+    async with project.open() as loop:
+        await loop.ok(JOB)
+        await grant(loop, write="..")
+        await loop.ok(f"{JOB_LIVES} && touch ../new")
+        await loop.fails("echo x > ../.git/hooks/pre-commit")
+        await loop.ok("git switch -q topic")
+    assert (top / "README").read_text() == "two"
+
+
+async def test_a_granted_folder_that_was_deleted_opens_again_with_no_new_yes(project, loop):
+    await loop.ok("true")
+    await grant(loop, write="~/out")
+    (project.home / "out").rmdir()
+    await loop.ok("true")
+    assert not (await loop.call("request_access", reason="again", write="~/out")).is_error
+    await loop.ok("touch ~/out/a")
+    assert (project.home / "out/a").exists()
+    assert len(project.payloads("access.grant")) == 1
+
+
 async def test_a_link_that_a_job_plants_cannot_move_the_mount(project, loop):
     put(project.home / "lib/notes", "text")
     await loop.ok(f"mkdir bait; ln -s $PWD/bait ~/lib; {JOB}")

@@ -57,6 +57,7 @@ class AccessGrants:
 
     async def grant(self, kind: str, value: str | int, call: CallContext) -> None:
         """Call it only after a person's yes. The event follows once it has taken effect."""
+        is_new = not self.has(kind, value)
         try:
             if isinstance(value, int):
                 await self._open_port(kind, value)
@@ -66,7 +67,9 @@ class AccessGrants:
             cause = os.strerror(error.errno) if error.errno else str(error)
             raise BadRequest(f"{kind} {value} could not be opened: {cause}.") from None
         self._remember(kind, str(value))
-        await self._context.emit(Draft.of(AccessGranted(kind, str(value)), call.node, call.turn))
+        if is_new:
+            granted = AccessGranted(kind, str(value))
+            await self._context.emit(Draft.of(granted, call.node, call.turn))
 
     async def _open_port(self, kind: str, port: int) -> None:
         async with self._supervisor.use():

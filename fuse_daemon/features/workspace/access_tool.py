@@ -68,10 +68,10 @@ class RequestAccess(BuiltinTool[AccessArguments]):
     async def execute(self, args: AccessArguments, call: CallContext) -> ToolResult:
         lines = []
         for kind, value in wanted(Call(self.name, args.model_dump())):
-            if not self._grants.has(kind, value):
-                if not call.human_approved:
-                    raise Forbidden("Only a person's yes grants access, and nobody gave one.")
-                await self._grants.grant(kind, value, call)
+            if not call.human_approved and not self._grants.has(kind, value):
+                raise Forbidden("Only a person's yes grants access, and nobody gave one.")
+            # An earlier grant is applied again, as its folder may have been deleted since.
+            await self._grants.grant(kind, value, call)
             lines.append(_DONE[kind].format(value))
         return ToolResult(" ".join(["Granted.", *lines, *self._grants.take_notes()]))
 
