@@ -84,6 +84,14 @@ class Connection:
         except Refused as refusal:
             if refusal.code != OUTDATED_DAEMON:
                 raise
+        self._replace_daemon()
+        return self._request(method, params)
+
+    def replace_if_outdated(self) -> None:
+        if self.status["version"] != __version__:
+            self._replace_daemon()
+
+    def _replace_daemon(self) -> None:
         if not self.stop_daemon(if_idle=True):
             raise ClientError(
                 "a daemon of another fuse version is still at work. "
@@ -91,7 +99,6 @@ class Connection:
             )
         fresh = dial_or_start()
         self.link, self.status, self._decoder = fresh.link, fresh.status, LineDecoder()
-        return self._request(method, params)
 
     def _request(self, method: str, params: Json) -> Json:
         self._requests += 1

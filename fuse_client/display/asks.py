@@ -24,13 +24,18 @@ def answer_keys(ask: Json) -> dict[str, str]:
     return {key: answer for answer, (key, _) in _KEYS.items() if answer in offered}
 
 
-def key_hints(ask: Json, paint: Paint) -> list[str]:
-    hints = {key: _KEYS[answer][1] for key, answer in answer_keys(ask).items()}
+def answer_labels(ask: Json) -> dict[str, str]:
+    labels = {answer: _KEYS[answer][1] for answer in answer_keys(ask).values()}
     if ask.get("tool") == "request_access":
         # Access cannot be taken back from a running job, so every yes lasts.
-        hints.pop("s", "")
-        hints["y"] = "yes, for this conversation"
-    return [f"{paint(f'[{key}]', 'bold')} {hint}" for key, hint in hints.items()]
+        labels.pop("session", "")
+        labels["once"] = "yes, for this conversation"
+    return labels
+
+
+def key_hints(ask: Json, paint: Paint) -> list[str]:
+    labels = answer_labels(ask).items()
+    return [f"{paint(f'[{_KEYS[answer][0]}]', 'bold')} {label}" for answer, label in labels]
 
 
 def title(ask: Json) -> str:

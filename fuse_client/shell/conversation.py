@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from fuse_client.daemon.connection import dial, dial_or_start
+from fuse_client.daemon.link import DaemonLink
 from fuse_client.daemon.wire import ENDS, Json
 from fuse_client.errors import ClientError, Disconnected, Refused
-from fuse_client.shell.link import DaemonLink
 from fuse_client.shell.scrollback import Scrollback
 from fuse_client.shell.state import LoopView
 from fuse_client.shell.transcript import Transcript

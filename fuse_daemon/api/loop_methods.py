@@ -58,6 +58,8 @@ class LocalParams(Params):
     max_cost: float | None = Field(None, gt=0, allow_inf_nan=False)
     tied: bool = False
     tail: NonNegativeInt | None = None
+    # Sends each event as it comes, and not in batches.
+    at_once: bool = False
     cwd: str = ""
     ask_id: str = ""
     answer: str = ""
@@ -145,7 +147,9 @@ class LoopMethods:
         # A mere observer must not carry on with the user's work under its own rules.
         takes_over = params.client or record.options["answers"] == ApprovalMode.UNATTENDED
         loop_request = self.loop_request(params) if takes_over else None
-        batches = self.loops.follow(record, last, loop_request, _LINGER_SECONDS)
+        batches = self.loops.follow(
+            record, last, loop_request, 0 if params.at_once else _LINGER_SECONDS
+        )
         self.unobserve(record.id)
         self._observing[record.id] = this = object()
         await reply({"replayed": record.last_seq - last, "last_seq": record.last_seq})

@@ -54,7 +54,8 @@ async def latest_in(store: Store, directory: str) -> LoopRecord:
         owner = LOCAL_USER.tenant, LOCAL_USER.subject
         records = await store.list_loops(*owner, workspace=workspace, limit=limit)
         # `fuse mcp-server` leaves loops with no model, which hold no conversation.
-        return [record for record in records if record.model]
+        # Nor does one that an editor opened, and that has done nothing but park.
+        return [r for r in records if r.model and (r.last_seq > 1 or r.status != "parked")]
 
     by_path = await conversations(100, os.path.realpath(directory))
     if by_path and _is_in_place(by_path[0]):

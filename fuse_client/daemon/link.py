@@ -21,7 +21,7 @@ class DaemonLink:
     async def call(self, method: str, **params: object) -> Json:
         self._requests += 1
         number, loop = self._requests, asyncio.get_running_loop()
-        line = encode_request(number, method, {**params, "client": identity()})
+        line = encode_request(number, method, {"client": identity(), **params})
         answered = self._waiting[number] = loop.create_future()
         try:
             async with self._writing:
