@@ -18,7 +18,9 @@ from fuse_policy.types import Pattern
 
 _CALL_SYNTAX = re.compile(r"([\w-]+) ?\((.*)\)", re.DOTALL)
 _MCP_SYNTAX = re.compile(r"mcp__(.+?)(?:__(.+))?", re.IGNORECASE)
-_ONLY_IN_A_REGEX = re.compile(r"^\^|\$$|\\[sSwWdDb./-]|\.\+|\S\|\S|\)[?*+]|\]\+|^/.*\.\*.*/$")
+_ONLY_IN_A_REGEX = re.compile(
+    r"^\^|\$$|\\[sSwWdDb./-]|\.\+|\w\+(?!\S)|\S\|\S|\)[?*+]|\]\+|^/.*\.\*.*/$"
+)
 # In `make deploy.*` this is a regex. In `rm .*` and `read_file:.env.*` it may well be a glob.
 _WORD_THEN_ANYTHING = re.compile(r"\w\.\*|^\.\*")
 _SHELL_OPERATOR = re.compile(r"\s(?:\||\|\||&&)\s|\w;\s")

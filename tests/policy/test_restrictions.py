@@ -10,6 +10,7 @@ MAKE_DEPLOY = [
     *("BASH:Make Deploy*", "bash:make {deploy,release}", "bash:make deploy.*", "bash:.*deploy.*"),
     *("bash:^make deploy$", r"bash:make\s+deploy\b", "bash:make (deploy|release)"),
     *("bash:/^make deploy.*/", "bash:^(sudo )?make de[a-z]+", "bash:npm publish|make deploy"),
+    "bash:make deploy+",
 ]
 
 
