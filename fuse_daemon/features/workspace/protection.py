@@ -14,11 +14,11 @@ from fuse_daemon.features.workspace.reserved import Reserved
 from fuse_sandbox import plan
 from fuse_sandbox.git import config, protected
 from fuse_sandbox.git.guard import GitGuard
+from fuse_sandbox.git.hidden import Ledger, ignored, is_template
 from fuse_sandbox.git.layout import Layout
 from fuse_sandbox.spec import Mount, SandboxError, Spec
 from fuse_sandbox.view.attach import attach
 from fuse_sandbox.view.covers import amend, covers, is_present, missing
-from fuse_sandbox.view.hidden import Ledger, ignored, is_template
 from fuse_sandbox.view.roots import real
 from fuse_sandbox.view.survey import MAX_DIRECTORIES, Kind, Survey
 
