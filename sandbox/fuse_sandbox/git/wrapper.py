@@ -36,6 +36,7 @@ def install(
         (folder / "partly-read-only.json").write_text(json.dumps(limits))
     for name in ("git.sh", "stand_in.py", "whole.py"):
         shutil.copyfile(_SOURCES / name, folder / name)
+    (folder / "top").write_bytes(os.fsencode(f"{os.path.commonpath([*read_only])}\n"))
     (folder / "git.sh").chmod(0o755)
     (folder / "python").symlink_to(PYTHON)
     (folder / "real").mkdir()
