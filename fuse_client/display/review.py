@@ -46,6 +46,8 @@ def review_lines(review: Json, paint: Paint, width: int) -> list[str]:
     lines += section(f"{count(len(files), 'file')} changed", rows, _FILE_ROWS) or ["No changes."]
     rows = [f"{paint(c['id'][:8], 'dim')} {short(c['subject'], 12)}" for c in review["commits"]]
     lines += section("Commits", rows)
+    if source := review.get("marked_by"):
+        lines += section("Outside text, after which the flow guard held", [short(source, 2)])
     rows = [short(f"{use['host']} ({use['count']})", 2) for use in review["hosts"]]
     sent = (request for use in review["hosts"] for request in use["requests"])
     rows += [short(request, 2) for request in sent if not request.startswith(("GET ", "HEAD "))]

@@ -90,6 +90,8 @@ def status_rows(facts: Json, width: int, paint: Paint, *, connected: bool) -> li
         shown += paint(" (degraded)", "yellow")
     if facts.get("answers", "").startswith("approve-all"):
         shown += paint(" (approve-all)", "red")
+    if facts.get("marked_by"):
+        shown += paint(" (outside text: sending asks)", "yellow")
     used = (facts.get("context_tokens") or 0) / (facts.get("context_window") or 1)
     items = [
         shown,

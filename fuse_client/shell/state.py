@@ -134,6 +134,8 @@ class LoopView:
         match event["kind"]:
             case "loop.settings":
                 self.facts |= {name: payload[name] for name in ("mode", "model") if name in payload}
+            case "flow.mark":
+                self.facts["marked_by"] = payload["source"]
             case "model.call.end":
                 self.facts["total_tokens"] = payload.get("total_tokens")
                 self.facts["cost_usd"] = payload.get("total_cost_usd")

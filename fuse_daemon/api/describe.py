@@ -44,6 +44,7 @@ async def describe_loop(service: Service, record: LoopRecord, loop_request: Loop
         described["mode"] = mode or gate.settings.mode.value
         described["answers"] = gate.answers.value
         described["sandbox"] = gate.recorder.place.sandboxed
+        described["flow_guard"] = gate.flow is not None
     mails = await loops.host.store.mail(record.id)
     state = await loops.state(record)
     return described | {
@@ -54,6 +55,7 @@ async def describe_loop(service: Service, record: LoopRecord, loop_request: Loop
         "input_tokens": state.total_input_tokens,
         "cached_tokens": state.total_cached_tokens,
         "cost_usd": state.total_cost_usd,
+        "marked_by": (state.marked_by or described["marked_by"]) if described["flow_guard"] else "",
         "queue": [mail.body["input"] for mail in mails if mail.kind == INPUT],
         "grants": sorted(state.grants),
         "asks": [ask.to_json() for ask in state.asks.values()],

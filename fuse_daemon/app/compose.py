@@ -28,6 +28,7 @@ from fuse_daemon.engine.gate.approval import Approvals
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode
 from fuse_daemon.engine.gate.asks import Asks
 from fuse_daemon.engine.gate.classifier import Classifier
+from fuse_daemon.engine.gate.flow_guard import FlowGuard
 from fuse_daemon.engine.gate.gate import LoopGate
 from fuse_daemon.engine.gate.recorder import Recorder
 from fuse_daemon.engine.hosting.interfaces import LoopParts, LoopRequest
@@ -49,7 +50,9 @@ from fuse_daemon.services.audit.base import AuditLog
 from fuse_daemon.services.models.base import Model, ModelError, ModelInfo, Progress, Reply, Request
 from fuse_daemon.services.models.budget import CostBudget
 from fuse_daemon.services.models.router import ModelRouter, RunOptions
+from fuse_daemon.services.trust.record import is_trusted
 from fuse_policy.access import REQUEST_ACCESS
+from fuse_policy.flow import HARMLESS_KEY
 from fuse_policy.restrictions import match_restriction
 from fuse_policy.types import NETWORK, Mode, Place
 
@@ -116,6 +119,10 @@ class PreparedLoop(Struct, frozen=True):
         """Whether this is `fuse mcp-server`, which has no model and uses no MCP server."""
         return self.loop_request.binding == "mcp-server"
 
+    def is_trusted(self) -> bool:
+        places = self.factory.fuse_home, self.workspace, self.environment.user_home
+        return not self.loop_request.principal.remote and is_trusted(*places)
+
     def warnings(self) -> Sequence[str]:
         model = self._models[self.loop_request.model].info
         return [*self.environment.warnings(), *model.warnings, *self.budget.warnings(model)]
@@ -158,7 +165,7 @@ class PreparedLoop(Struct, frozen=True):
         )
         agents: dict[str, Agent] = {}
         user = UserPresence(self.loop_request.terminal, gate.approvals.asks, journal.is_observed)
-        features = _features(context, user, not self._serves_tools)
+        features = _features(context, user, gate.flow, not self._serves_tools)
         # Before the features, so that it closes after the last of their changes.
         trees = WorkTrees(context, one_shot=not self.loop_request.interactive)
         extensions: list[LoopExtension] = [scratch, trees, *features]
@@ -231,7 +238,7 @@ class PreparedLoop(Struct, frozen=True):
             timeout=config.loop_server.approval_timeout if remote_owner else None,
             grants=journal.state.grants,
         )
-        alias = config.permissions.auto.classifier_model
+        alias, guarded = config.permissions.auto.classifier_model, config.permissions.flow_guard
         return LoopGate(
             replace(settings, mode=loop_request.mode or settings.mode),
             recorder,
@@ -239,6 +246,9 @@ class PreparedLoop(Struct, frozen=True):
             Classifier(alias, self.open_model, lambda: history.requests) if alias else None,
             loop_request.answers,
             contained=config.loop_server.unattended == "contained",
+            flow=FlowGuard(config, self.secrets, journal.emit, self.is_trusted)
+            if guarded
+            else None,
         )
 
     async def _save_rules(self, tool: str, rules: list[str]) -> str:
@@ -250,13 +260,22 @@ class PreparedLoop(Struct, frozen=True):
         user_file = self.environment.loaded.user_file
         project = project_directory(self.factory.fuse_home, self.workspace)
         for rule in rules:
+            if rule.startswith(HARMLESS_KEY):
+                save = edit.add_project_access
             await anyio.to_thread.run_sync(save, user_file, project, rule)
         return str(user_file)
 
 
-def _features(context: LoopContext, user: UserPresence, has_model: bool) -> Iterator[LoopExtension]:
+def _features(
+    context: LoopContext, user: UserPresence, flow: FlowGuard | None, has_model: bool
+) -> Iterator[LoopExtension]:
     """One line for each feature. Their hooks run in this order, and they close in reverse."""
-    yield (workspace := Workspace(context))
+    workspace = Workspace(context)
+    if flow:
+        # First, so that an untrusted workspace is marked before anything of it runs.
+        flow.watch(workspace.egress)
+        yield flow
+    yield workspace
     yield Checkpoints(context)
     yield Skills(context, workspace)
     yield Web(context)

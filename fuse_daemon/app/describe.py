@@ -7,6 +7,7 @@ from fuse_daemon.app.skill_menu import find_skills
 from fuse_daemon.core.events import Json
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.services.trust.status import TrustStatus
+from fuse_policy.flow import UNTRUSTED_WORKSPACE
 
 
 async def describe_new_loop(factory: LoopFactory, loop_request: LoopRequest) -> Json:
@@ -21,6 +22,7 @@ async def describe_new_loop(factory: LoopFactory, loop_request: LoopRequest) -> 
         factory.fuse_home,
     )
     trust = environment.trust
+    guarded = config.permissions.flow_guard
     return {
         "offer_trust": bool(trust and _is_worth_offering(trust)),
         "waits_for_trust": bool(trust and trust.waiting),
@@ -30,6 +32,8 @@ async def describe_new_loop(factory: LoopFactory, loop_request: LoopRequest) -> 
         "mode": (loop_request.mode or config.permissions.mode).value,
         "classifier": config.permissions.auto.classifier_model in config.models.aliases,
         "trust_sandbox": config.permissions.auto.trust_sandbox and config.sandbox.enabled,
+        "flow_guard": guarded,
+        "marked_by": UNTRUSTED_WORKSPACE if guarded and not plan.is_trusted() else "",
         "answers": loop_request.answers.value,
         "sandbox": config.sandbox.enabled,
         "workspace": str(environment.workspace),

@@ -42,6 +42,7 @@ class Layer(StrEnum):
     SANDBOX = "sandbox"
     UNATTENDED = "unattended"
     CHECKPOINT = "checkpoint"
+    FLOW_GUARD = "flow_guard"
 
 
 class Concern(StrEnum):
@@ -52,6 +53,7 @@ class Concern(StrEnum):
     PUSH = "push"
     NEW_HOST = "new_host"
     UNSANDBOXED = "unsandboxed"
+    FLOW = "flow"  # It can carry data out, after outside text.
 
 
 BUILT_IN = "built-in"
@@ -75,6 +77,9 @@ class Settings(Struct, frozen=True):
     fetch_deny: tuple[Pattern, ...] = ()
     fetch_ask: tuple[Pattern, ...] = ()
     network_allow: tuple[Pattern, ...] = ()
+    # The credentials' and the read-only hosts, whose requests are judged one by one.
+    brokered_hosts: tuple[Pattern, ...] = ()
+    harmless_tools: tuple[Pattern, ...] = ()
     private_hosts: tuple[str, ...] = ()
     write_roots: tuple[str, ...] = ()
     hide: tuple[str, ...] = (".env", ".env.*")

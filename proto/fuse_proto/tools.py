@@ -24,6 +24,7 @@ class Traits:
         essential: bool = False,
         contained: bool = False,
         repeats: bool = False,
+        outside: bool = False,
     ) -> None:
         # The arguments that say what a call is about. They are shown beside the tool's name.
         self.subject = subject
@@ -43,6 +44,8 @@ class Traits:
         self.contained = contained
         # The same call again and again is ordinary use, such as stepping through a program.
         self.repeats = repeats
+        # Its result is text that a stranger may have written. The flow guard marks the loop.
+        self.outside = outside
 
     @property
     def changes_workspace(self) -> bool:
@@ -63,13 +66,13 @@ TOOLS = {
     ),
     "grep": Traits("pattern", "path", path="path", reads="tree", concurrent=True, contained=True),
     "request_access": Traits("read", "write", "host_port", "publish_port"),
-    "web_search": Traits("query", harmless=True, concurrent=True),
-    "web_fetch": Traits("url", concurrent=True, contained=True),
+    "web_search": Traits("query", harmless=True, concurrent=True, outside=True),
+    "web_fetch": Traits("url", concurrent=True, contained=True, outside=True),
     "skill": Traits("name", harmless=True, concurrent=True),
     "spawn_agent": Traits("label", harmless=True, concurrent=True),
     "ask_user": Traits("question", harmless=True),
 }
-_MCP_TOOL = Traits(contained=True)
+_MCP_TOOL = Traits(contained=True, outside=True)
 _UNKNOWN = Traits()
 
 

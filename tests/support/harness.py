@@ -171,12 +171,16 @@ class Rpc:
     def until(self, kind, **fields):
         """The payload of the next event of this kind with these fields. `seen` gets them all."""
         while True:
-            message = self._unread.popleft() if self._unread else self.read()
-            assert message["method"] == "loop.event", message
-            self.seen.append(event := message["params"]["event"])
+            event = self.next_event()
             if event["kind"] == kind and fields.items() <= event["payload"].items():
                 return event["payload"]
             assert event["kind"] != "loop.finished", self.seen[-4:]
+
+    def next_event(self):
+        message = self._unread.popleft() if self._unread else self.read()
+        assert message["method"] == "loop.event", message
+        self.seen.append(event := message["params"]["event"])
+        return event
 
     def read(self):
         if line := self._reader.readline():

@@ -91,13 +91,17 @@ def tls_site(folder, host="localhost", answer=lambda request: (200, {}, b"ok")):
 
 
 def connect_proxy(port):
-    """Leads every tunnel to this port of loopback, whatever host is asked for."""
+    """Leads every tunnel to this port of loopback, whatever host is asked for.
+
+    `port` may be a function of that host and its port.
+    """
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_CONNECT(self):
             self.server.seen.append((self.path, self.headers))
+            chosen = port(self.path) if callable(port) else port
             with (
-                socket.create_connection(("127.0.0.1", port)) as onward,
+                socket.create_connection(("127.0.0.1", chosen)) as onward,
                 suppress(OSError, ssl.SSLError),
             ):
                 self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")

@@ -13,6 +13,8 @@ from msgspec.structs import replace
 from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.app.commands.console import warn
 from fuse_daemon.core.config.load import home_of, load_config
+from fuse_daemon.services.trust.record import is_trusted
+from fuse_policy.flow import UNTRUSTED_WORKSPACE, FlowState, guard_flow
 from fuse_policy.judge import judge
 from fuse_policy.types import Call, GateDecision, Mode, Place, Segment, Settings
 from fuse_proto.local import fuse_home
@@ -25,12 +27,13 @@ _LINE_FORMAT = 'write {"command": "ls"} or {"tool": "read_file", "args": {"path"
 def main(argv: list[str]) -> int:
     parser = CommandParser(
         "fuse policy",
-        usage="fuse policy check [--mode M] [--json] (-- COMMAND | --batch)",
+        usage="fuse policy check [--mode M] [--marked] [--json] (-- COMMAND | --batch)",
         description="Shows what the gate would say here. A single argument is a line for bash.",
     )
     parser.add_argument("action", choices=["check"])
     parser.add_argument("command", nargs="*")
     parser.add_argument("--mode", choices=[mode.value for mode in Mode], help="judge in this mode")
+    parser.add_argument("--marked", action="store_true", help="judge as after outside text")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--batch", action="store_true", help="judge each JSON line of stdin")
     split = argv.index("--") if "--" in argv else len(argv)
@@ -39,27 +42,34 @@ def main(argv: list[str]) -> int:
     if bool(words) == options.batch:
         parser.error("give either a command or --batch, as in: fuse policy check -- 'ls | wc'")
 
-    settings, place = _here()
+    settings, place, flow = _here()
     settings = replace(settings, mode=Mode(options.mode or settings.mode))
+    flow = FlowState("outside text") if options.marked else flow
+
+    def decide(call: Call) -> GateDecision:
+        return guard_flow(call, judge(call, settings, place), settings, place, (), flow)
+
     if options.batch:
         for number, line in _lines():
             try:
-                answer = _as_json(judge(_call(line), settings, place))
+                answer = _as_json(decide(_call(line)))
             except ValueError as error:
                 answer = {"error": f"line {number}: {error}; {_LINE_FORMAT}"}
             print(json.dumps(answer), flush=True)
         return 0
     command = words[0] if len(words) == 1 else shlex.join(words)
-    decision = judge(Call("bash", {"command": command}), settings, place)
+    decision = decide(Call("bash", {"command": command}))
     print(json.dumps(_as_json(decision)) if options.json else _as_text(decision, settings.mode))
     return 0
 
 
-def _here() -> tuple[Settings, Place]:
+def _here() -> tuple[Settings, Place, FlowState]:
     home, directory = Path(fuse_home()), Path.cwd()
     loaded = load_config(home, directory, os.environ)
     warn(loaded.warnings)
-    return loaded.gate_settings(), Place(
+    guarded = loaded.config.permissions.flow_guard
+    starts_marked = guarded and not is_trusted(home, directory, Path(home_of(os.environ)))
+    place = Place(
         workspace=str(directory),
         home=os.path.realpath(home_of(os.environ)),
         fuse_home=str(home),
@@ -67,6 +77,7 @@ def _here() -> tuple[Settings, Place]:
         search_path=os.environ.get("PATH", os.defpath),
         sandboxed=loaded.config.sandbox.enabled,
     )
+    return loaded.gate_settings(), place, FlowState(UNTRUSTED_WORKSPACE if starts_marked else "")
 
 
 def _lines() -> Iterator[tuple[int, bytes]]:

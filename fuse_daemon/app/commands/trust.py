@@ -74,6 +74,7 @@ def _listing(status: TrustStatus) -> Iterator[str]:
         yield status.warnings()[-1]
     yield ""
     yield "Hooks and local servers run in the sandbox, and the gate still judges every call."
+    yield "In a new conversation, the flow guard does not count a trusted file as outside text."
 
 
 def _facts(definition: Definition) -> Iterator[tuple[str, str]]:

@@ -7,10 +7,12 @@ from fuse_daemon.core.config.schema import Config
 AUTONOMOUS, CAREFUL = "autonomous", "careful"
 PROFILES = (AUTONOMOUS, CAREFUL)
 _TRUST = ("permissions", "auto", "trust_sandbox")
+_FLOW_GUARD = ("permissions", "flow_guard")
 _PROPOSAL = (
     "The autonomous profile lets fuse work while you are away, inside its sandbox.",
     "It allows edits, builds, tests, commits and downloads from your package registries.",
     "It still asks to push, read a secret, discard git history, reach a new host or write outside.",
+    "Once it has read outside text, such as a web page, whatever can send data out asks too.",
 )
 _CAREFUL = "The careful profile lets fuse read freely, and asks before each change."
 
@@ -29,7 +31,7 @@ def choose_profile(config: Config) -> str | None:
 
 def settings_for(profile: str, config: Config) -> Settings:
     if profile == AUTONOMOUS:
-        return {("permissions", "mode"): "auto", _TRUST: True}
+        return {("permissions", "mode"): "auto", _TRUST: True, _FLOW_GUARD: True}
     # Or switching to mode auto in the shell would bring the autonomous profile back.
     untrust: Settings = {_TRUST: False} if config.permissions.auto.trust_sandbox else {}
     return {("permissions", "mode"): "smart"} | untrust

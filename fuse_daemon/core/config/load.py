@@ -108,16 +108,20 @@ class LoadedConfig(Struct, frozen=True):
 
     def gate_settings(self) -> Settings:
         permissions, sandbox = self.config.permissions, self.config.sandbox
+        harmless = self._patterns("permissions", "harmless_tools")
+        brokered = [host for entry in self.config.credentials.values() for host in entry.hosts]
         return Settings(
             mode=permissions.mode,
             disabled=self._patterns("permissions", "disabled"),
-            auto_approve=self._patterns("permissions", "auto_approve"),
+            auto_approve=self._patterns("permissions", "auto_approve") + harmless,
             always_prompt=self._patterns("permissions", "always_prompt"),
             deny=self._patterns("permissions", "auto", "deny"),
             ask=self._patterns("permissions", "auto", "ask"),
             fetch_deny=self._patterns("permissions", "auto", "fetch_deny"),
             fetch_ask=self._patterns("permissions", "auto", "fetch_ask"),
             network_allow=self._patterns("sandbox", "network", "allow"),
+            brokered_hosts=tuple(map(Pattern, (*sandbox.network.read_only, *brokered))),
+            harmless_tools=harmless,
             private_hosts=self.config.research.private_hosts,
             write_roots=permissions.auto.write_roots,
             hide=sandbox.hide,

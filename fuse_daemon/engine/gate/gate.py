@@ -6,7 +6,6 @@ Invariant: a Ruling is returned only after its decision is committed. If that fa
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -20,11 +19,13 @@ from fuse_daemon.engine.gate import profile_hint
 from fuse_daemon.engine.gate.approval import Approvals, Resolution
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode, automatic_answer
 from fuse_daemon.engine.gate.classifier import Classifier
+from fuse_daemon.engine.gate.flow_guard import FlowGuard
 from fuse_daemon.engine.gate.recorder import GatedCall, Recorder
 from fuse_daemon.engine.tool import CallContext, Objection, Ruling
+from fuse_policy.flow import guard_flow
 from fuse_policy.judge import judge
 from fuse_policy.types import Call, Concern, GateDecision, Layer, Mode, Settings, Verdict
-from fuse_proto.tools import edited_paths
+from fuse_proto.tools import edited_paths, traits_of
 
 # Judging parses and reads the disk, so it stays off the event loop. One thread shares the parsers.
 JUDGING = ThreadPoolExecutor(1, "gate")
@@ -39,6 +40,7 @@ class LoopGate(Struct):
     classifier: Classifier | None
     answers: ApprovalMode
     contained: bool
+    flow: FlowGuard | None = None
 
     async def decide(
         self,
@@ -110,16 +112,31 @@ class LoopGate(Struct):
         return Ruling(True, "", settled.by_human, settled.audit_seq, only_reads)
 
     async def review(self, tool: str, args: Json, call: CallContext) -> Ruling:
-        return await self.decide(tool, args, call, objection=call.objection)
+        flow = self.flow
+        if flow and traits_of(tool).outside:
+            flow.links.follow_redirect(call.node.id, call.id, args["url"])
+        before = flow and flow.marked_by
+        ruling = await self.decide(tool, args, call, objection=call.objection)
+        if flow and flow.marked_by != before and ruling.allowed and not ruling.by_human:
+            # The mark came meanwhile, and the proxy may keep this ruling for later connections.
+            return await self.decide(tool, args, call, objection=call.objection)
+        return ruling
 
     async def conclude(self, ruling: Ruling, outcome: str, seconds: float) -> None:
+        if self.flow:
+            await self.flow.call_ended(ruling.audit_seq)
         await self.recorder.audit.record_outcome(ruling.audit_seq, outcome, seconds)
 
     async def _judge(
         self, call: Call, settings: Settings, grants: Collection[str] | None = None
     ) -> GateDecision:
         grants = frozenset(self.approvals.grants) if grants is None else grants
-        work = partial(judge, call, settings, self.recorder.place, grants)
+        place, flow = self.recorder.place, self.flow
+
+        def work() -> GateDecision:
+            judged = judge(call, settings, place, grants)
+            return guard_flow(call, judged, settings, place, grants, flow.state) if flow else judged
+
         # An MCP call is judged by its name, which is quicker than the hop to the thread.
         quick = call.tool.startswith("mcp:")
         return work() if quick else await asyncio.wrap_future(JUDGING.submit(work))
@@ -183,7 +200,8 @@ def _with_objection(
         return GateDecision(Verdict.DENY, layer, objection.reason)
     if decision.verdict is Verdict.DENY or mode is Mode.OFF:
         return decision
-    return _for_a_person(decision, layer, objection.reason)
+    also = f" {decision.reason}" if Concern.FLOW in decision.concerns else ""
+    return _for_a_person(decision, layer, objection.reason + also)
 
 
 def _with_risk(decision: GateDecision, risk: NoWayBack | None, mode: Mode) -> GateDecision:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fuse_daemon.core.errors import Unavailable
 from fuse_daemon.core.events import ROOT, Draft, Event
+from fuse_daemon.core.flow_payloads import FlowMarked
 from fuse_daemon.core.payloads import (
     LoopFinished,
     LoopParked,
@@ -105,13 +106,22 @@ async def fork(store: Store, parent: LoopRecord, fork_id: str, data: Conversatio
         while events := await store.read(parent.id, copied, min(_PAGE, data.at_seq - 1 - copied)):
             await store.append(lease, [Draft(e.kind, e.payload, e.node, e.turn) for e in events])
             copied = events[-1].seq
-        await _conclude(store, lease, data, parked=False)
+        # A later mark comes along, as the files may hold the text that the fork leaves behind.
+        marks = [
+            e.data async for e in read_log(store, parent.id, copied) if e.kind == FlowMarked.kind
+        ]
+        await _conclude(store, lease, data, parked=False, before=marks)
     finally:
         await _release(store, lease)
 
 
 async def _conclude(
-    store: Store, lease: Lease, data: Payload, parked: bool, consumed: Sequence[int] = ()
+    store: Store,
+    lease: Lease,
+    data: Payload,
+    parked: bool,
+    consumed: Sequence[int] = (),
+    before: Sequence[Payload] = (),
 ) -> None:
     """Observers take the end of a request for the end of the news, so one follows the event."""
     state, turn = LoopState(), 0
@@ -120,7 +130,7 @@ async def _conclude(
         turn = turn if event.depth else max(turn, event.turn)
     end = LoopParked(turn, "", "done") if parked else LoopFinished("done", "")
     status: Status = "parked" if parked else "done"
-    drafts = [*state.loose_ends(), Draft.of(data, ROOT, turn), Draft.of(end, ROOT, turn)]
+    drafts = [*state.loose_ends(), *(Draft.of(each, ROOT, turn) for each in (*before, data, end))]
     await store.append(lease, drafts, status=status, consumed=consumed)
 
 

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from fuse_daemon.core.events import Draft, Event
+from fuse_daemon.core.flow_payloads import FlowMarked
 from fuse_daemon.core.payloads import (
     AccessGranted,
     ApprovalRequest,
@@ -51,6 +52,8 @@ class LoopState(Struct):
     total_cached_tokens: int = 0
     context_tokens: int = 0
     grants: set[str] = field(default_factory=set)
+    # The outside text for which the flow guard has marked the loop.
+    marked_by: str = ""
     # The events that wait for a person, by ask id.
     asks: dict[str, Event] = field(default_factory=dict)
     # The `spawn.start` and the label of each live child, by node id.
@@ -142,6 +145,8 @@ class LoopState(Struct):
                 self.in_request = False
                 # What widens the sandbox lasts as long as the conversation.
                 self.grants -= {each for each in self.grants if not each.startswith(LASTING_GRANTS)}
+            case FlowMarked():
+                self.marked_by = data.source
             case AccessGranted():
                 self.grants.add(access_grant(data.access, data.value))
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from fuse_daemon.core.events import Event
+from fuse_daemon.core.flow_payloads import FlowMarked
 from fuse_daemon.core.payloads import LoopFinished, LoopParked, UserInput, WorkspaceUndo
 from fuse_daemon.core.rewind_payloads import ConversationForked, ConversationRewound
 from fuse_daemon.core.secrets import Secrets
@@ -50,6 +51,7 @@ def build_review(evidence: Evidence, secrets: Secrets) -> ConversationReview:
         files=[_summary(file) for file in changes.files],
         commits=changes.commits,
         checks=activity.check_runs(current, changes.steps),
+        marked_by=next((e.data.source for e in events if isinstance(e.data, FlowMarked)), ""),
         hosts=activity.hosts_reached(events, evidence.outcomes),
         permissions=activity.permissions(events),
         irreversible=evidence.irreversible,

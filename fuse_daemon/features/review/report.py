@@ -79,6 +79,8 @@ class ConversationReview(Struct, frozen=True):
     files: list[FileSummary]
     commits: list[Commit]
     checks: list[CheckRun]
+    # The outside text for which the flow guard marked the conversation, if it did.
+    marked_by: str
     hosts: list[HostUse]
     permissions: list[Permission]
     # What no rewind takes back, such as a push.

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import Json
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import CallContext, Ruling
+from fuse_daemon.engine.workspace_access import ReplyListener
 from fuse_daemon.features.workspace.call_guard import CallGuard
 from fuse_daemon.features.workspace.layout import SandboxLayout
 from fuse_policy.connections import LOOPBACK
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from fuse_daemon.features.workspace.broker import Broker
     from fuse_sandbox.egress.port_forwarder import PortForwarder
 
-ReplyListener = Callable[[BrokeredRequest, CallContext], Awaitable[None]]
 _START_SECONDS = 30
 _log = logging.getLogger(__name__)
 

@@ -14,11 +14,13 @@ from fuse_policy.types import Call, GateDecision, Layer, Place, Settings, Verdic
 
 # These layers speak only where the policy asks.
 _AFTER_AN_ASK = {Layer.CLASSIFIER, Layer.CACHE, Layer.VALVE, Layer.HUMAN, Layer.UNATTENDED}
+# These judge by more than the config and the call.
+_NOT_REPLAYED = {Layer.MEDIATION, Layer.CHECKPOINT, Layer.FLOW_GUARD}
 
 
 def policy_verdict(record: Json) -> Verdict | None:
     """What the config said. None for an answer to an ask, and for what no permission decides."""
-    if record["answers"] is not None or record["layer"] in (Layer.MEDIATION, Layer.CHECKPOINT):
+    if record["answers"] is not None or record["layer"] in _NOT_REPLAYED:
         return None
     # A request that carries a secret is refused under any config.
     if record["layer"] == Layer.FETCH_FLOOR and REDACTED in str(record["args"]):

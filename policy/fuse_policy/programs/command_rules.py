@@ -51,14 +51,14 @@ def has_rules(command: str) -> bool:
 
 
 def _stays_near(effects: Effects, texts: list[str]) -> bool:
-    """Whether each address is loopback or allowed. A wrong guess only makes the command gray."""
-    near = []
+    """Whether each address is loopback or listed. A wrong guess only makes the command gray."""
+    near, hosts = [], (*effects.settings.network_allow, *effects.settings.brokered_hosts)
     for before, text in zip(["", *texts], texts, strict=False):
         address = _ADDRESS.fullmatch(text)
         if address and (address[1] or before not in _TAKES_A_FILE):
             host = address[1] or address[2]
             port = int(address[3] or (443 if text.startswith("https") else 80))
-            near.append(host in _LOOPBACK or match_host(effects.settings.network_allow, host, port))
+            near.append(host in _LOOPBACK or match_host(hosts, host, port))
         elif "://" in text and text[:1].isalpha() and " " not in text:
             return False
     return bool(near) and all(near)

@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+from pydantic import AfterValidator
+
 from fuse_daemon.core.config.fields import (
     AbsolutePath,
     AnyCase,
@@ -10,7 +12,14 @@ from fuse_daemon.core.config.fields import (
     Section,
     ToolPattern,
 )
+from fuse_policy.patterns import split_pattern
 from fuse_policy.types import Mode
+
+
+def _mcp_only(pattern: str) -> str:
+    if split_pattern(pattern)[0] != "mcp":
+        raise ValueError(f"{pattern!r} is no MCP tool; write `mcp:<server>/<tool>`")
+    return pattern
 
 
 class Auto(Section):
@@ -30,4 +39,6 @@ class Permissions(Section):
     auto_approve: tuple[ToolPattern, ...] = ()
     always_prompt: tuple[Restriction, ...] = ()
     disabled: tuple[Restriction, ...] = ()
+    flow_guard: bool = False
+    harmless_tools: tuple[Annotated[ToolPattern, AfterValidator(_mcp_only)], ...] = ()
     auto: Auto = Auto()
