@@ -35,6 +35,10 @@ def test_nothing_lifts_the_mark(world):
         asks = world.run(loop_id=loop_id).asks
         return [f"the page {PAGE}" in ask["reason"] for ask in asks] == [True]
 
+    def end_run():
+        rpc.call("loop.cancel", loop_id=loop_id)
+        wait_for(lambda: rpc.call("loop.describe", loop_id=loop_id)["status"] == "cancelled")
+
     world.allow_everything(guard=False)
     world.trust()
     world.pages = {PAGE: (404, {}, b"")}
@@ -43,7 +47,7 @@ def test_nothing_lifts_the_mark(world):
     world.run(subagent(fetch(PAGE)), loop_id=loop_id, words="Read it. " * 500)
     with Rpc(world.fuse) as rpc:
         world.allow_everything()
-        rpc.call("loop.cancel", loop_id=loop_id)
+        end_run()
         assert is_stopped(loop_id)
 
         world.model.script(say("A summary."))
@@ -51,7 +55,7 @@ def test_nothing_lifts_the_mark(world):
         rpc.call("loop.compact", loop_id=loop_id)
         wait_for(lambda: rpc.next_event()["kind"] == "context.summarize")
         rpc.until("loop.parked")
-        rpc.call("loop.cancel", loop_id=loop_id)
+        end_run()
         assert is_stopped(loop_id)
 
         back = ("rewind", "2", "--resume", loop_id, "--only", "conversation", "--yes")

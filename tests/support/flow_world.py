@@ -113,7 +113,7 @@ class FlowWorld:
         return run
 
     def run(self, *steps, answer="no", loop_id=None, words="Work."):
-        """One request, in a new conversation unless `loop_id` names one. The run is then ended."""
+        """One request, in a new conversation unless `loop_id` names one."""
         task = f"{words}\n{self._filled(scenarios.orders(*steps))}"
         with Rpc(self.fuse) as rpc:
             if loop_id:
