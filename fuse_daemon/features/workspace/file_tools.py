@@ -6,9 +6,11 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
+from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.core.events import Json
 from fuse_daemon.engine.tool import Args, BuiltinTool, CallContext, ToolResult
 from fuse_daemon.features.workspace.files import WorkspaceFiles
+from fuse_daemon.services.media import decoder
 
 DEFAULT_LINES = 1000
 DEFAULT_MATCHES, MAX_MATCHES = 100, 1000
@@ -91,13 +93,28 @@ class ReadArguments(BaseModel):
 
 class ReadFile(_FileTool[ReadArguments]):
     name = "read_file"
-    description = f"Read a text file as numbered lines; the first {DEFAULT_LINES} by default."
+    description = (
+        f"Read a text file as numbered lines; the first {DEFAULT_LINES} by default. "
+        "Also shows an image, or a PDF, where the lines count pages."
+    )
     arguments = ReadArguments
 
     async def execute(self, args: ReadArguments, call: CallContext) -> ToolResult:
         start = max(args.start_line, 1)
         end = args.end_line if args.end_line > 0 else start + DEFAULT_LINES - 1
-        return ToolResult(await self._text(call, "read_lines", args.path, start, end))
+        if not args.path.lower().endswith(decoder.MEDIA_SUFFIXES):
+            try:
+                text = await self._text(call, "read_lines", args.path, start, end)
+                if not text.startswith("1\t%PDF-"):
+                    return ToolResult(text)
+            except BadRequest:
+                head = await self._files.operate("read_bytes", args.path, 16)
+                if not decoder.SIGNATURE.match(head):
+                    raise
+        data = await self._files.read_whole(args.path, decoder.MAX_MEDIA_BYTES, call)
+        pages, sandboxed = (start, max(args.end_line, 0)), self._files.sandboxed
+        decoded = await decoder.decode(args.path, data, sandboxed=sandboxed, pages=pages)
+        return ToolResult(decoded.text, images=decoded.images)
 
 
 class WriteArguments(BaseModel):

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 # Makes an operation's arguments from its paths as the sandbox knows them.
 Arguments = Callable[[Mapping[str, str]], tuple[object, ...]]
 _CHANGES = ("write", "edit", "patch")
+# Within one frame of the worker.
+_PIECE = 6 << 20
 _ADVICE = {
     errno.ENOENT: "Check the path with list_directory.",
     errno.ENOTDIR: "A part of that path is a file.",
@@ -36,6 +38,19 @@ class WorkspaceFiles:
     def __init__(self, context: LoopContext, supervisor: SandboxSupervisor) -> None:
         self._context, self._supervisor = context, supervisor
         self._told: set[Path] = set()
+
+    @property
+    def sandboxed(self) -> bool:
+        return self._context.config.sandbox.enabled
+
+    async def read_whole(self, path: str, limit: int, call: CallContext) -> bytes:
+        """Stops soon after `limit` bytes."""
+        data = bytearray()
+        while len(data) <= limit:
+            data += (piece := await self.operate("read_bytes", path, _PIECE, len(data), call=call))
+            if len(piece) < _PIECE:
+                break
+        return bytes(data)
 
     def expand(self, path: str) -> str:
         for name, directory in (

@@ -47,8 +47,9 @@ def next_line(file: io.BufferedReader, limit: int) -> bytes:
     return line
 
 
-def read_bytes(path: str, limit: int) -> list[bytes]:
+def read_bytes(path: str, limit: int, offset: int = 0) -> list[bytes]:
     with open_regular(path) as file:
+        file.seek(offset)
         return [file.read(limit)]
 
 

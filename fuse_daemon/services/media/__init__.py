@@ -1,0 +1,1 @@
+"""Images and PDF files, as a model can take them."""
