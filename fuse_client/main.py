@@ -27,7 +27,10 @@ TRUSTED_COMMANDS = (
 _IN_WORK_TREES = ("undo", "rewind", "review", "diff")
 TRUSTED_DAEMON_ACTIONS = ("run", "install", "uninstall")
 _WITH_OWN_FLAGS = ("review", "rewind")
-CLIENT_COMMANDS = ("attach", "daemon", "help", "sessions", "shell", "version", *_WITH_OWN_FLAGS)
+CLIENT_COMMANDS = (
+    *("attach", "completion", "daemon", "help", "sessions", "shell", "version"),
+    *_WITH_OWN_FLAGS,
+)
 
 
 def main() -> int:
@@ -57,6 +60,10 @@ def _dispatch(argv: list[str]) -> int:
     from fuse_client.options import parse, split_command
 
     command, rest = split_command(argv, TRUSTED_COMMANDS + CLIENT_COMMANDS)
+    if command == "completion":
+        from fuse_client.commands import completion
+
+        return completion.run(rest, TRUSTED_COMMANDS + CLIENT_COMMANDS)
     if command in _IN_WORK_TREES and any("-worktree" in word for word in rest):
         from fuse_client.daemon.worktree import enter
 

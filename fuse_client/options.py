@@ -27,11 +27,14 @@ _ACCEPTED = {
 # Commands whose word can also start a task: the characters of the one argument that each takes, and
 # its flags that take a value.
 _OWN_ARGUMENTS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "completion": ("", ()),
     "diff": ("0123456789abcdef", ()),
     "review": ("0123456789abcdef", ("--html", "-html")),
     "rewind": ("0123456789", ("--only", "--resume")),
     "trust": ("", ()),
 }
+# With those that have no script, which get an error.
+_SHELLS = ("bash", "zsh", "fish", "sh", "ksh", "csh", "tcsh", "nu", "elvish", "powershell", "pwsh")
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _OTHER_TOOLS_WORDS = {
     "status": "daemon status",
@@ -52,6 +55,8 @@ class Options:
 
 def _owns(command: str, rest: list[str]) -> bool:
     """Whether the rest of a line is this command's own arguments, and so not the end of a task."""
+    if command == "completion":
+        return not rest or _is_flag(rest[0]) or (len(rest) == 1 and rest[0].lower() in _SHELLS)
     if command not in _OWN_ARGUMENTS:
         return True
     characters, valued = _OWN_ARGUMENTS[command]
@@ -114,6 +119,12 @@ def parse(command: str, argv: list[str]) -> Options:
     if options.latest and options.resume:
         raise UsageError("give --continue or --resume ID, not both.")
     return options
+
+
+def flags_of(command: str) -> list[str]:
+    """Of a task, or of a command that `parse` serves."""
+    names = _ACCEPTED.get(command, ()) if command else (*_VALUES, *_SWITCHES)
+    return [f"--{name}" for name in names if name not in ("h", "help")]
 
 
 def _dollars(given: str) -> str:
