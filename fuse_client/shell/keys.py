@@ -6,6 +6,7 @@ from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from fuse_client.shell.completion import take_suggestion
+from fuse_client.shell.pastes import take_burst
 from fuse_client.shell.shell import Shell
 
 _SECOND_PRESS_SECONDS = 2
@@ -31,11 +32,19 @@ def bindings(shell: Shell) -> KeyBindings:
         prompts.press("up" if event.key_sequence[0].key == "up" else "down")
 
     @keys.add("enter", filter=~is_searching)
-    def enter(_: KeyPressEvent) -> None:
+    def enter(event: KeyPressEvent) -> None:
         if prompts.takes_text:
             prompts.press("enter")
+        elif not shell.holds_command and (burst := take_burst(event)):
+            draft.insert_text("\n" + shell.pastes.shown(burst.removeprefix("\n")))
+            if burst.endswith(("\r", "\n")):
+                shell.submit()
         elif not take_suggestion(draft):
             shell.submit()
+
+    @keys.add("<bracketed-paste>", filter=in_draft)
+    def paste(event: KeyPressEvent) -> None:
+        draft.insert_text(shell.pastes.shown(event.data))
 
     @keys.add("c-j", filter=in_draft)
     @keys.add("escape", "enter", filter=in_draft)
@@ -87,17 +96,18 @@ def bindings(shell: Shell) -> KeyBindings:
 
     @keys.add("c-g", filter=in_draft)
     def edit(_: KeyPressEvent) -> None:
+        draft.text = shell.pastes.expand(draft.text)
         draft.open_in_editor()
 
     @keys.add("c-e", filter=in_draft)
     def end_of_line_or_edit(event: KeyPressEvent) -> None:
         # Ctrl+X Ctrl+E is no chord here: the wait between a chord's keys is short, for Esc's sake.
         if [press.key for press in event.previous_key_sequence] == ["c-x"]:
-            draft.open_in_editor()
+            edit(event)
         else:
             draft.cursor_position += draft.document.get_end_of_line_position()
 
     keys.add("c-x", filter=in_draft, eager=True)(lambda _: None)
-    keys.add("c-o")(lambda _: shell.conversation.transcript.unfold())
+    keys.add("c-o")(lambda _: shell.unfold())
     keys.add("c-z")(lambda event: event.app.suspend_to_background())
     return keys

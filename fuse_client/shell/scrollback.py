@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any
 
-from prompt_toolkit.application import Application
+from prompt_toolkit.application import Application, run_in_terminal
 from prompt_toolkit.data_structures import Size
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
@@ -89,6 +89,15 @@ class Scrollback:
         rows = [row for line in text.split("\n") for row in wrap(line, self.width - 3)]
         marked = [f"{' ' if index else mark} {row}" for index, row in enumerate(rows)]
         self.add([self.paint(row, style) for row in marked], spaced=True)
+
+    async def page(self, lines: list[str]) -> None:
+        """Opens the pager if the lines are taller than the screen, and else adds them."""
+        from fuse_proto.pager import page
+
+        text = "".join(f"{line}\n" for line in lines)
+        is_tall = len(lines) >= self.height - 1
+        if not (is_tall and await run_in_terminal(lambda: page(text), in_executor=True)):
+            self.add([row for line in lines for row in wrap(line, self.width - 1, "    ")])
 
     def redraw(self) -> None:
         if self._app:

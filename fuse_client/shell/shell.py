@@ -15,6 +15,7 @@ from fuse_client.shell.commands import BUILT_IN, Action, Commands
 from fuse_client.shell.completion import ShellCompleter
 from fuse_client.shell.conversation import Conversation
 from fuse_client.shell.history import MessageHistory
+from fuse_client.shell.pastes import Pastes
 from fuse_client.shell.prompts import Prompts
 from fuse_client.shell.scrollback import Scrollback
 from fuse_proto.local import fuse_home
@@ -30,6 +31,7 @@ class Shell:
     def __init__(self, conversation: Conversation, screen: Scrollback) -> None:
         self.conversation = conversation
         self.screen = screen
+        self.pastes = Pastes()
         self._history = MessageHistory(fuse_home())
         self._actions: asyncio.Queue[Action] = asyncio.Queue(_MAX_WAITING_ACTIONS)
         completer = ShellCompleter(
@@ -66,8 +68,20 @@ class Shell:
             if self.conversation.state.working or self.conversation.state.asks:
                 self.screen.redraw()
 
+    @property
+    def holds_command(self) -> bool:
+        """Whether the input box holds a built-in command, which is one line."""
+        return self.draft.text.partition(" ")[0].lower() in BUILT_IN
+
+    def unfold(self) -> None:
+        transcript = self.conversation.transcript
+        if transcript.folded is transcript.folded_diff:
+            self._at_once(lambda: self.screen.page(transcript.folded))
+        else:
+            transcript.unfold()
+
     def submit(self) -> None:
-        text = self.draft.text.strip().encode(errors="replace").decode()
+        text = self.pastes.expand(self.draft.text).strip().encode(errors="replace").decode()
         if not text:
             return
         self.draft.reset(append_to_history=True)

@@ -36,6 +36,7 @@ class Transcript:
         self._thinking_shown = False
         self._last_error = ""
         self.folded: list[str] = []
+        self.folded_diff: list[str] | None = None
         self._warned: set[str] = set()
         # By call id: the decision that is shown with the call's result.
         self._decided: dict[str, str] = {}
@@ -182,6 +183,7 @@ class Transcript:
             head, lines = head + paint(" · interrupted", "dim"), lines[:-1]  # a note for the model
         if result.get("diff") and not failed:
             rows = [f"  {line}" for line in diff_lines(result["diff"], paint)]
+            self.folded_diff = rows if len(rows) > _FOLDED_DIFF_ROWS + 1 else self.folded_diff
             rows = rows if whole else self._fold(rows, _FOLDED_DIFF_ROWS)
         elif whole:
             rows = self._output(lines)

@@ -12,6 +12,7 @@ from fuse_daemon.engine.conversation_changes import ConversationChanges
 from fuse_daemon.features.checkpoints.changes import conversation_changes
 from fuse_daemon.features.checkpoints.wording import some_of
 from fuse_proto.local import fuse_home
+from fuse_proto.pager import page
 from fuse_proto.text import one_line, printable
 
 MAX_BYTES = 32 << 20
@@ -23,7 +24,8 @@ def main(argv: list[str]) -> int:
     changes = anyio.run(_changes, parser.parse_args(argv).id)
     patch = os.fsencode(changes.patch)
     if sys.stdout.isatty():
-        patch = printable(patch.decode(errors="replace")).encode()
+        text = printable(patch.decode(errors="replace"))
+        patch = b"" if page(text) else text.encode()
     sys.stdout.buffer.write(patch)
     sys.stdout.flush()
     for remark in _remarks(changes):
