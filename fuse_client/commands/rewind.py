@@ -30,7 +30,7 @@ def run(argv: list[str]) -> int:
         print("With --all it also takes back what no call is known to have changed.")
     if plan["empty"]:
         print("Nothing to rewind.")
-        return int(plan["damaged"])
+        return int(plan["incomplete"])
     if not options.yes and not _confirmed(plan["question"]):
         print("Nothing was rewound.")
         return 0
@@ -39,7 +39,7 @@ def run(argv: list[str]) -> int:
     if done["whole"] and done["text"]:
         print(f"Request {options.number} was: {clip(one_line(done['text']), 500)}")
         print(f"To go on: fuse --resume {done['loop_id']}")
-    return 0 if done["whole"] else 1
+    return 0 if done["whole"] and not plan["incomplete"] else 1
 
 
 def _parse(argv: list[str]) -> Namespace:

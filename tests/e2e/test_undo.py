@@ -81,3 +81,22 @@ def test_a_workspace_that_holds_the_home_directory_is_not_copied(fuse, model):
     assert sum("no undo" in notice["text"] for notice in payloads(events, "notice")) == 1
     assert (fuse.home / "new").exists()
     assert not (fuse.fuse_home / "checkpoints").exists()
+
+
+def test_one_task_is_undone_while_anothers_command_runs(fuse, model):
+    slow = "until [ -e b ]; do sleep 0.05; done; python3 -c 'open(chr(97), chr(119))'; sleep 99"
+    quick = "echo 1 >b; until [ -e a ]; do sleep 0.05; done"
+    model.script(call("bash", command=f"touch started; {slow}"), call("bash", command=quick))
+    model.script(say("Done."))
+    fuse.spawn("--mode", "off", "task A")
+    wait_for((fuse.workspace / "started").exists)
+    fuse.run("--mode", "off", "task B")
+    ids = {session["title"]: session["loop_id"] for session in fuse.lines("sessions", "--json")}
+    first, second = ids["task A"], ids["task B"]
+
+    shown = fuse.run("rewind", "1", "--resume", second, "--yes", code=1).stdout
+
+    assert "leave   a (changed while another task's command ran too)" in shown
+    assert sorted(path.name for path in fuse.workspace.iterdir()) == ["a", "started"]
+    fuse.run("daemon", "stop")
+    assert "never ended" not in fuse.run("rewind", "1", "--resume", first, code=1).stdout

@@ -53,13 +53,13 @@ async def _undo(options: Namespace) -> int:
                 print("`fuse undo --all` also takes back what no call is known to have changed.")
             if plan["empty"]:
                 print("Nothing to undo.")
-                return int(plan["damaged"])
+                return int(plan["incomplete"])
             if not options.yes and not _confirmed():
                 print("Nothing was undone.")
                 return 0
             done = await _apply(revert)
             _show(done["lines"])
-            return 0 if done["whole"] else 1
+            return 0 if done["whole"] and not plan["incomplete"] else 1
 
 
 async def _apply(revert: Revert) -> Json:

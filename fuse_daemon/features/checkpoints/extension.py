@@ -17,8 +17,8 @@ from fuse_daemon.features.checkpoints.conversation import is_user_request
 from fuse_daemon.features.checkpoints.helper import CheckpointTimeout
 from fuse_daemon.features.checkpoints.location import expire
 from fuse_daemon.features.checkpoints.manager import CheckpointManager
+from fuse_daemon.features.checkpoints.targets import edited_files, endangered, named_files
 from fuse_daemon.features.checkpoints.tracker import RequestTracker
-from fuse_daemon.features.checkpoints.unsaved import edited_files, endangered
 from fuse_daemon.features.checkpoints.wording import some_of
 
 
@@ -57,7 +57,7 @@ class Checkpoints(LoopExtension):
             unsaved = [""]
         else:
             try:
-                unsaved = await self._checkpoint()
+                unsaved = await self._checkpoint(edited_files(change, self._context) or None)
             except FuseError as error:
                 self._unprotected.add((change.call.node.id, change.call.id))
                 await self._tell_user(
@@ -80,7 +80,8 @@ class Checkpoints(LoopExtension):
             if tracker is None:
                 raise FuseError("its process has ended")
             paths = edited_files(change, self._context)
-            call = await tracker.begin_call(change.call.id, paths or None)
+            named = paths or await named_files(change, self._context)
+            call = await tracker.begin_call(change.call.id, paths or None, named)
         except FuseError as error:
             raise FuseError(f"Not run, as its checkpoint failed: {error}. Try it again.") from None
         try:
@@ -103,7 +104,7 @@ class Checkpoints(LoopExtension):
         if self._manager.store.exists():
             await anyio.to_thread.run_sync(expire, self._context.fuse_home)
 
-    async def _checkpoint(self) -> list[str]:
+    async def _checkpoint(self, paths: list[str] | None) -> list[str]:
         """Returns the paths that it does not hold."""
         if self._timeout:
             raise self._timeout
@@ -116,7 +117,7 @@ class Checkpoints(LoopExtension):
             tracker = self._tracker
         assert tracker
         try:
-            await tracker.snapshot()
+            await tracker.snapshot(paths)
         except CheckpointTimeout as timeout:
             self._timeout = timeout
             await self._stop_tracker()
@@ -135,12 +136,15 @@ class Checkpoints(LoopExtension):
         """One process takes all the snapshots of a request, as its start is slow."""
         try:
             async with self._manager.helper() as helper:
+                await anyio.lowlevel.checkpoint_if_cancelled()
                 loop_id = self._context.loop_id
                 self._tracker = RequestTracker(
                     self._manager, helper, loop_id, lambda: self._request_seq
                 )
                 task_status.started()
-                await self._release.wait()
+                # A daemon that stops in the middle of a call still takes that call's last snapshot.
+                with anyio.CancelScope(shield=True):
+                    await self._release.wait()
         except ExceptionGroup as group:
             raise first_leaf(group) from None
         finally:

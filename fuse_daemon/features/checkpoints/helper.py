@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
@@ -74,7 +74,9 @@ class HelperConnection:
         except anyio.DelimiterNotFound:
             raise FuseError("the list of changes is too long") from None
         except (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError):
-            await keep_start(self._process.stderr, errors := bytearray())
+            errors = bytearray()
+            with suppress(anyio.ClosedResourceError):
+                await keep_start(self._process.stderr, errors)
             cause = errors.decode(errors="replace").strip().rpartition("\n")[2][:300]
             raise FuseError(f"the checkpoint process ended: {cause or 'it was killed'}") from None
 

@@ -70,7 +70,8 @@ class Revert(Struct, frozen=True):
             "lines": wording.plan_lines(plan, self.irreversible, self.conversation_line),
             "question": question,
             "empty": self.is_empty,
-            "damaged": plan["damaged"],
+            # It must leave something that the conversation may have changed, and the user has not.
+            "incomplete": plan["damaged"] or plan["shared"],
             "digest": f"{plan['digest']}-{purpose.to_seq}",
             "applied": False,
             "text": self.text,

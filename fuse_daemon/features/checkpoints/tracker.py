@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.rewind_payloads import WorkspaceChanged
@@ -50,9 +50,14 @@ class RequestTracker:
         self._taken_at, self._taken_of = time.monotonic(), paths
         return list(answer["lost"])
 
-    async def begin_call(self, call_id: str, paths: list[str] | None = None) -> Json:
-        """What changes from here on is this call's doing. `paths` are all that it can change."""
-        self._calls.append(call := {"id": call_id, "paths": paths})
+    async def begin_call(
+        self, call_id: str, paths: list[str] | None = None, named: Sequence[str] = ()
+    ) -> Json:
+        """What changes from here on is this call's doing.
+
+        `paths` are all that it can change. `named` are its own even while another task's call runs.
+        """
+        self._calls.append(call := {"id": call_id, "paths": paths, "named": paths or list(named)})
         fresh = time.monotonic() - self._taken_at < _FRESH_SECONDS
         fresh &= self._taken_of in (None, paths)
         try:

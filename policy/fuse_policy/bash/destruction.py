@@ -1,4 +1,4 @@
-"""Which of some precious paths a call would delete or overwrite, as far as its text tells."""
+"""Which paths a command would write, delete or overwrite, as far as its text tells."""
 
 import os
 import re
@@ -20,6 +20,16 @@ _DELETES = re.compile(
     re.IGNORECASE,
 )
 _REMOVES = re.compile(r"\b(rm|mv|git\s+clean)\s|\s-delete\b")
+
+
+def written_paths(command: str, directory: str, place: Place) -> list[str]:
+    """Those in the workspace that it names as a target, relative to the workspace."""
+    with suppress(InspectionError):
+        steps = follow(command, directory, _READS_ALL_OF_BASH, place)
+        written = {path for step in steps for run in step.runs for path in run.effects.written}
+        root = f"{place.workspace}/"
+        return sorted(path.removeprefix(root) for path in written if path.startswith(root))
+    return []
 
 
 def endangered(command: str, directory: str, place: Place, precious: Sequence[str]) -> list[str]:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 
-from fuse_daemon.features.checkpoints.inside.plan import MISSING, PRUNED, UNSAVED, Plan
+from fuse_daemon.features.checkpoints.inside.plan import MISSING, PRUNED, SHARED, UNSAVED, Plan
 from fuse_daemon.features.checkpoints.inside.repository import SYMBOLIC, Repository
 
 TYPE_CHECKING = False
@@ -43,6 +43,7 @@ def describe(plan: Plan, repository: Repository | None) -> "Json":
         "skipped": sorted(skipped, key=lambda entry: not entry["lost"])[:_MAX_SKIPPED],
         "damaged": not {MISSING, PRUNED}.isdisjoint(plan.left.values()),
         "uncertain": any(plan.left.get(key) == mark for key, mark in plan.marks.items()),
+        "shared": SHARED in plan.left.values(),
         "digest": digest(plan),
     }
 

@@ -165,11 +165,20 @@ def _owners(requests: "Json", dead: dict[str, float], path: str | None) -> list[
     for request, facts in requests.items():
         if request in dead and (path is None or _changed_after(path, dead[request])):
             continue
-        if any(path in (call["paths"] or ()) for call in facts["calls"]):
+        if _names(facts, path):
             named.append(request)
         elif any(call["paths"] is None for call in facts["calls"]):
             others.append(request)
     return named or others
+
+
+def _names(request: "Json", path: str | None) -> bool:
+    """Whether a call said that it would change this file, or remove a folder above it."""
+    names = (name for call in request["calls"] for name in call.get("named", ()))
+    return path is not None and any(
+        name == path or (path.startswith(f"{name}/") and not os.path.lexists(name))
+        for name in names
+    )
 
 
 def _is_contested(request: "Json", path: str | None) -> bool:
@@ -177,7 +186,7 @@ def _is_contested(request: "Json", path: str | None) -> bool:
     contested = request["contested"]
     if path is None:
         return bool(contested["git"])
-    if any(path in (call["paths"] or ()) for call in request["calls"]):
+    if _names(request, path):
         return False
     return any(p in (".", path) or path.startswith(f"{p}/") for p in contested["paths"])
 

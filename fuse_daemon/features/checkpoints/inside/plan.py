@@ -27,12 +27,13 @@ if TYPE_CHECKING:
 UNSAVED = "too large or unreadable, so not in the checkpoint"
 MISSING = "its content is gone from the checkpoint store, or `git gc` has dropped it"
 PRUNED = "`git gc` has dropped what it pointed to"
+SHARED = "changed while another task's command ran too"
 _EDITED = "edited since"
 _MOVED = "moved since"
 _CHECKOUT_MOVED = "another commit is checked out now"
 _UNCERTAIN = {
     "outside": "changed during the request, but outside any call",
-    "shared": "changed while another task's command ran too",
+    "shared": SHARED,
 }
 _GITLINK = "160000"
 

@@ -1,4 +1,4 @@
-"""Finds the data that a call would destroy and that no checkpoint holds."""
+"""Finds the files that a call says it will change, and the unsaved data that it would destroy."""
 
 import asyncio
 import os
@@ -9,6 +9,8 @@ from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.gate.gate import JUDGING
 from fuse_policy.types import Place
 from fuse_proto.tools import edited_paths, traits_of
+
+_MAX_NAMED = 100
 
 
 def edited_files(change: PendingChange, context: LoopContext) -> list[str]:
@@ -29,14 +31,24 @@ async def endangered(
         folders = tuple(path for path in unsaved if path.endswith("/"))
         held = (path for path in paths if path in unsaved or path.startswith(folders))
         return [path for path in held if os.path.isfile(context.workspace / path)]
-    # Input to a job may be a command for its shell.
-    if not isinstance(command := change.args.get("command") or change.args.get("input"), str):
-        return []
     from fuse_policy.bash import destruction  # The parsers are slow to import.
 
+    judging = JUDGING.submit(destruction.endangered, *_command_of(change, context), unsaved)
+    return [path or "files in this workspace" for path in await asyncio.wrap_future(judging)]
+
+
+async def named_files(change: PendingChange, context: LoopContext) -> list[str]:
+    """The files that a command's own text writes or removes. It may change others too."""
+    from fuse_policy.bash import destruction
+
+    judging = JUDGING.submit(destruction.written_paths, *_command_of(change, context))
+    return (await asyncio.wrap_future(judging))[:_MAX_NAMED]
+
+
+def _command_of(change: PendingChange, context: LoopContext) -> tuple[str, str, Place]:
     places = context.workspace, context.user_home, context.fuse_home, context.scratch
     workspace, home, fuse_home, scratch = map(os.path.realpath, places)
     place = Place(workspace, home, fuse_home, scratch, context.environment.get("PATH", ""))
-    directory = change.args.get("working_dir") or "."
-    judging = JUDGING.submit(destruction.endangered, command, directory, place, unsaved)
-    return [path or "files in this workspace" for path in await asyncio.wrap_future(judging)]
+    # Input to a job may be a command for its shell.
+    command = change.args.get("command") or change.args.get("input") or ":"
+    return command, change.args.get("working_dir") or ".", place
