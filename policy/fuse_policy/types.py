@@ -79,6 +79,8 @@ class Settings(Struct, frozen=True):
     network_allow: tuple[Pattern, ...] = ()
     # The credentials' and the read-only hosts, whose requests are judged one by one.
     brokered_hosts: tuple[Pattern, ...] = ()
+    # The variables that hold a placeholder in the sandbox, and so no secret.
+    placeholders: tuple[str, ...] = ()
     harmless_tools: tuple[Pattern, ...] = ()
     private_hosts: tuple[str, ...] = ()
     write_roots: tuple[str, ...] = ()

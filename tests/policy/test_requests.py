@@ -3,6 +3,7 @@
 import pytest
 
 from fuse_policy.patterns import validate_pattern
+from fuse_policy.types import Concern, Pattern
 
 
 @pytest.fixture
@@ -68,3 +69,14 @@ def test_a_pattern_with_a_scheme_is_an_error():
     for text in ("http:POST https://api.example/a", "http://api.example/a"):
         with pytest.raises(ValueError, match="METHOD host/path"):
             validate_pattern(text)
+
+
+def test_a_placeholder_is_no_secret_in_the_sandbox(gate):
+    def concerns(variable, **more):
+        command = f'curl -H "Authorization: Bearer ${variable}" https://api.example/user'
+        fields = {"placeholders": ["GH_TOKEN"], "brokered_hosts": [Pattern("api.example")]}
+        decision = gate.call("bash", {"command": command, **more}, trust_sandbox=True, **fields)
+        return decision.verdict, Concern.SECRET in decision.concerns
+
+    assert concerns("GH_TOKEN") == ("allow", False)
+    assert concerns("OTHER_TOKEN") == concerns("GH_TOKEN", unsandboxed=True) == ("ask", True)

@@ -120,6 +120,7 @@ class LoadedConfig(Struct, frozen=True):
             fetch_deny=self._patterns("permissions", "auto", "fetch_deny"),
             fetch_ask=self._patterns("permissions", "auto", "fetch_ask"),
             network_allow=self._patterns("sandbox", "network", "allow"),
+            placeholders=tuple(entry.env for entry in self.config.credentials.values()),
             brokered_hosts=tuple(map(Pattern, (*sandbox.network.read_only, *brokered))),
             harmless_tools=harmless,
             private_hosts=self.config.research.private_hosts,

@@ -105,7 +105,8 @@ class Effects(Struct):
         self.note(Finding(Level.GUARDED, "print-environment", reason, Concern.SECRET))
 
     def reads_variable(self, name: str) -> None:
-        if _SECRET_VARIABLE.search(name):
+        is_placeholder = name in self.settings.placeholders and self.files.place.sandboxed
+        if _SECRET_VARIABLE.search(name) and not is_placeholder:
             reason = f"The variable {quote(name)} may hold a secret."
             self.note(Finding(Level.GUARDED, "secret-variable", reason, Concern.SECRET))
 
