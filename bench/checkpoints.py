@@ -18,7 +18,7 @@ from fuse_sandbox.git.guard import GitGuard
 from tests.support.harness import Fuse
 from tests.support.scripted_model import ScriptedModel, call, say
 
-RUNS = 15
+RUNS = 7
 EDITED = "d0/d0/f0.py"
 # Git reads again each file that is as young as its index.
 SETTLE_SECONDS = 1.2

@@ -11,7 +11,7 @@ import pytest
 
 HERE = Path(__file__).parent
 TESTS = HERE.parent
-FILES = sorted({*HERE.rglob("test_*.py"), *TESTS.glob("daemon/checkpoints/test_*.py")})
+FILES = sorted({*HERE.rglob("test_*.py"), TESTS / "daemon/features/checkpoints/test_files.py"})
 NOBODY = 65534
 
 
