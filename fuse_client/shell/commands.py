@@ -34,6 +34,8 @@ BUILT_IN = {
     "/diff": ("", "What this conversation has changed"),
     "/undo": ("", "Take back the latest request's changes"),
     "/rewind": ("[N]", "Go back to before any request"),
+    "/context": ("", "The window's use, and what was loaded or skipped"),
+    "/cost": ("", "Tokens and cost so far"),
     "/compact": ("", "Summarize the conversation to make room"),
     "/clear": ("", "Start a new conversation"),
     "/resume": ("[ID]", "Open an earlier conversation"),

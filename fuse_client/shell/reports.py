@@ -8,6 +8,7 @@ from fuse_client.display.calls import decision_text, diff_lines, summary
 from fuse_client.display.output import OutputLines
 from fuse_client.display.review import review_lines
 from fuse_client.display.style import clip, count
+from fuse_client.shell.context_view import context_lines, cost_lines
 from fuse_client.shell.conversation import Conversation
 from fuse_client.shell.live import tree_rows
 from fuse_client.shell.scrollback import Scrollback
@@ -89,6 +90,14 @@ class Reports:
             name = self._screen.paint(one_line(server["name"]), "bold")
             lines.append(f"{name}  {one_line(' · '.join(facts))}")
         return lines or ["No MCP server is configured. Add one with `fuse mcps add`."]
+
+    async def context(self) -> list[str]:
+        await self._conversation.ready()
+        report = await self._conversation.control("loop.context")
+        return context_lines(report, await self._facts(), self._screen.paint)
+
+    async def cost(self) -> list[str]:
+        return cost_lines(await self._facts())
 
     def _audit_line(self, decision: Json) -> str:
         what = clip(summary(decision["tool"], decision.get("args")), 120)

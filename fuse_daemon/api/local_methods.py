@@ -24,7 +24,7 @@ from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto import __version__
 from fuse_proto.local import socket_path
 
-_OPERATIONS = ("loop.jobs", "loop.mcp")
+_OPERATIONS = ("loop.jobs", "loop.mcp", "loop.context")
 
 
 class LocalMethods(LoopMethods):

@@ -20,10 +20,12 @@ from fuse_daemon.engine.agent.dispatch import Dispatcher
 from fuse_daemon.engine.agent.history import History
 from fuse_daemon.engine.agent.loop import Agent, AgentServices
 from fuse_daemon.engine.agent.marker_guard import MarkerGuard
+from fuse_daemon.engine.agent.roster import AgentRoster
 from fuse_daemon.engine.agent.subagents import Subagents
 from fuse_daemon.engine.ask_user import AskUser
 from fuse_daemon.engine.context import LoopContext
-from fuse_daemon.engine.extension import ChangeHooks, LoopExtension
+from fuse_daemon.engine.context_report import ContextReport
+from fuse_daemon.engine.extension import CallHooks, ChangeHooks, LoopExtension
 from fuse_daemon.engine.gate.approval import Approvals
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode
 from fuse_daemon.engine.gate.asks import Asks
@@ -33,12 +35,17 @@ from fuse_daemon.engine.gate.gate import LoopGate
 from fuse_daemon.engine.gate.recorder import Recorder
 from fuse_daemon.engine.hosting.interfaces import LoopParts, LoopRequest
 from fuse_daemon.engine.hosting.journal import Journal
+from fuse_daemon.engine.repository_files import RepositoryFiles
 from fuse_daemon.engine.scratch import Scratch, remove_leftovers
 from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
 from fuse_daemon.engine.tool import Tool
+from fuse_daemon.features.agents.extension import NamedAgents
 from fuse_daemon.features.checkpoints import location as checkpoints
 from fuse_daemon.features.checkpoints.extension import Checkpoints
 from fuse_daemon.features.checkpoints.manager import CheckpointManager
+from fuse_daemon.features.hooks.extension import Hooks
+from fuse_daemon.features.hooks.runner import HookRunner
+from fuse_daemon.features.instructions.extension import Instructions
 from fuse_daemon.features.mcp.extension import McpServers
 from fuse_daemon.features.notify.extension import Notifier, UserPresence
 from fuse_daemon.features.research.citations import Citations
@@ -51,6 +58,7 @@ from fuse_daemon.services.models.base import Model, ModelError, ModelInfo, Progr
 from fuse_daemon.services.models.budget import CostBudget
 from fuse_daemon.services.models.router import ModelRouter, RunOptions
 from fuse_daemon.services.trust.record import is_trusted
+from fuse_daemon.services.trust.watch import TrustWatch
 from fuse_policy.access import REQUEST_ACCESS
 from fuse_policy.flow import HARMLESS_KEY
 from fuse_policy.restrictions import match_restriction
@@ -163,15 +171,16 @@ class PreparedLoop(Struct, frozen=True):
             conclude=gate.conclude,
             attended=lambda: gate.answers in _ATTENDED and gate.settings.mode is not Mode.OFF,
         )
-        agents: dict[str, Agent] = {}
+        agents = AgentRoster()
         user = UserPresence(self.loop_request.terminal, gate.approvals.asks, journal.is_observed)
-        features = _features(context, user, gate.flow, not self._serves_tools)
+        features = _features(context, environment, user, gate, agents, not self._serves_tools)
         # Before the features, so that it closes after the last of their changes.
         trees = WorkTrees(context, one_shot=not self.loop_request.interactive)
         extensions: list[LoopExtension] = [scratch, trees, *features]
         if not self._serves_tools:
             limits = config.agents
             extensions += [
+                ContextReport(agents, extensions),
                 Subagents(agents, self.open_model, limits.max_spawns, limits.max_concurrent),
                 AskUser(gate.approvals.asks, journal.emit, lambda: gate.answers in _ATTENDED),
             ]
@@ -193,7 +202,12 @@ class PreparedLoop(Struct, frozen=True):
         headers = partial(self.factory.telemetry.headers, loop_id)
         services = AgentServices(
             Dispatcher(
-                gate, journal.emit, headers, ChangeHooks(extensions), MarkerGuard(self.secrets)
+                gate,
+                journal.emit,
+                headers,
+                ChangeHooks(extensions),
+                MarkerGuard(self.secrets),
+                CallHooks(extensions),
             ),
             environment.secrets,
             journal.state,
@@ -206,8 +220,8 @@ class PreparedLoop(Struct, frozen=True):
         ):
             max_turns = HEADLESS_MAX_TURNS
         where = [f"Working directory: {environment.workspace}\nScratch directory: $FUSE_SCRATCH"]
-        agents[ROOT.id] = Agent(services, ROOT, history, model, tools, where, max_turns)
-        return LoopParts(agents[ROOT.id], gate, extensions, self.open_model)
+        root = agents.live[ROOT.id] = Agent(services, ROOT, history, model, tools, where, max_turns)
+        return LoopParts(root, gate, extensions, self.open_model)
 
     def _gate(self, journal: Journal, history: History, scratch: Path) -> LoopGate:
         environment, loop_request = self.environment, self.loop_request
@@ -267,19 +281,31 @@ class PreparedLoop(Struct, frozen=True):
 
 
 def _features(
-    context: LoopContext, user: UserPresence, flow: FlowGuard | None, has_model: bool
+    context: LoopContext,
+    environment: LoopEnvironment,
+    user: UserPresence,
+    gate: LoopGate,
+    agents: AgentRoster,
+    has_model: bool,
 ) -> Iterator[LoopExtension]:
     """One line for each feature. Their hooks run in this order, and they close in reverse."""
     workspace = Workspace(context)
-    if flow:
+    files = RepositoryFiles(context, workspace)
+    trust = TrustWatch(context.fuse_home, context.workspace, environment.trust)
+    if flow := gate.flow:
         # First, so that an untrusted workspace is marked before anything of it runs.
         flow.watch(workspace.egress)
         yield flow
     yield workspace
     yield Checkpoints(context)
-    yield Skills(context, workspace)
+    # Before the skills, so that a blocked prompt runs none of their commands.
+    yield Hooks(HookRunner(context, workspace, gate, agents), environment.loaded.hooks, trust)
+    if has_model:
+        yield Instructions(context, files, agents)
+        yield NamedAgents(context, files, agents)
+    yield Skills(context, workspace, agents)
     yield Web(context)
     yield Citations()
     if has_model:
         yield Notifier(context, workspace.root, user)
-        yield McpServers(context)
+        yield McpServers(context, workspace, trust)

@@ -14,13 +14,7 @@ async def describe_new_loop(factory: LoopFactory, loop_request: LoopRequest) -> 
     plan = await factory.prepare(loop_request)
     environment, info = plan.environment, (await plan.open_model(loop_request.model)).info
     config = environment.loaded.config
-    skills = await find_skills(
-        config,
-        environment.variables,
-        environment.workspace,
-        environment.user_home,
-        factory.fuse_home,
-    )
+    skills = await find_skills(environment.loaded, environment.variables, environment.workspace)
     trust = environment.trust
     guarded = config.permissions.flow_guard
     return {

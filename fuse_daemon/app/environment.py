@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fuse_daemon.core.config.credentials import brokered_secrets, config_secrets
+from fuse_daemon.core.config.foreign.files import SERVERS, SETTINGS
 from fuse_daemon.core.config.load import LoadedConfig, home_of, load_config
 from fuse_daemon.core.errors import BadRequest, Forbidden, Unavailable
 from fuse_daemon.core.principal import Principal
@@ -33,7 +34,10 @@ class LoopEnvironment(Struct, frozen=True):
 
     def warnings(self) -> Sequence[str]:
         if self.identity.remote:
-            return ()
+            unread = [
+                name for name in (*SETTINGS, SERVERS) if os.path.lexists(self.workspace / name)
+            ]
+            return [f"{name} is not read in a remote loop." for name in unread]
         unprotected = ["The sandbox is off (sandbox.enabled): tools run with all your rights."]
         if self.loaded.config.credentials or self.loaded.config.sandbox.network.read_only:
             unprotected.append(

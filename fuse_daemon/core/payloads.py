@@ -33,6 +33,8 @@ class UserInput(Payload, frozen=True):
     typed: str = ""
     # `fuse` if fuse wrote the message.
     by: str = ""
+    # The model gets it only with the `user.input.ready` that follows, if one does.
+    held: bool = False
 
 
 class TurnStart(Payload, frozen=True):

@@ -4,12 +4,28 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fuse_daemon.core.events import Event, Json, Node
+from fuse_daemon.core.setup_items import SetupItem
 from fuse_daemon.engine.changes import NoWayBack, PendingChange
-from fuse_daemon.engine.tool import Tool
+from fuse_daemon.engine.tool import CallContext, Objection, Tool, ToolResult
 
 Operation = Callable[[Json], Awaitable[Json]]
+
+
+class ToolUse(Struct, frozen=True):
+    """A call whose arguments have been checked."""
+
+    tool: str
+    args: Json
+    call: CallContext
+
+
+class CallAdvice(Struct, frozen=True):
+    # The gate judges these, whoever wrote them.
+    args: Json
+    objection: Objection | None = None
 
 
 class LoopExtension:
@@ -20,8 +36,12 @@ class LoopExtension:
         return ()
 
     async def instructions(self) -> str:
-        """Text for the system prompt. Read once when a loop opens."""
+        """Text for the system prompt, which takes it once when a loop opens."""
         return ""
+
+    async def inventory(self) -> list[SetupItem]:
+        """What it has loaded from files, and what it has left out."""
+        return []
 
     def operations(self) -> Mapping[str, Operation]:
         """Returns the socket methods that it answers, such as `loop.jobs`."""
@@ -36,6 +56,25 @@ class LoopExtension:
     async def expand_input(self, text: str) -> str:
         """Turns what the user typed into what the model gets, such as a slash call's text."""
         return text
+
+    def holds_input(self, typed: str) -> bool:
+        """Whether the model must not see this input before `prepare_input` has."""
+        return False
+
+    async def prepare_input(self, typed: str, content: str) -> str:
+        """For held input, within the request, so it may run things. A FuseError drops the input."""
+        return content
+
+    async def before_call(self, use: ToolUse) -> CallAdvice:
+        """Before the gate, for each call but a command that the user typed."""
+        return CallAdvice(use.args)
+
+    async def after_call(self, use: ToolUse, result: ToolResult) -> None:
+        """After such a call has run, and before its result is logged."""
+
+    async def review_turn(self, node: Node, answer: str | None) -> str:
+        """After each turn. If it gave an answer, returns why the agent must go on, if it must."""
+        return ""
 
     async def before_change(self) -> None:
         """Before each call that may change the workspace, unless the policy denies it."""
@@ -84,3 +123,34 @@ class ChangeHooks(Struct, frozen=True):
             for extension in self.extensions:
                 await stack.enter_async_context(extension.during_change(change))
             yield
+
+
+class CallHooks(Struct, frozen=True):
+    """Runs the hooks of all extensions around each call, and after each turn."""
+
+    extensions: Sequence[LoopExtension] = ()
+
+    async def before(self, use: ToolUse) -> CallAdvice:
+        objection = None
+        for extension in self.extensions:
+            advice = await extension.before_call(use)
+            use, objection = replace(use, args=advice.args), stricter(objection, advice.objection)
+        return CallAdvice(use.args, objection)
+
+    async def after(self, use: ToolUse, result: ToolResult) -> None:
+        for extension in self.extensions:
+            await extension.after_call(use, result)
+
+    async def review_turn(self, node: Node, answer: str | None) -> str:
+        reasons = [await extension.review_turn(node, answer) for extension in self.extensions]
+        return "\n\n".join(filter(None, reasons))
+
+
+def stricter(first: Objection | None, second: Objection | None) -> Objection | None:
+    """Two asks become one that gives both reasons."""
+    if first and second and first.verdict == second.verdict == "ask":
+        return replace(first, reason=f"{first.reason} {second.reason}")
+    found = [each for each in (first, second) if each]
+    return max(
+        found, key=lambda each: (each.verdict == "deny", each.verdict == "ask"), default=None
+    )

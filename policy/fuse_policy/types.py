@@ -42,6 +42,7 @@ class Layer(StrEnum):
     SANDBOX = "sandbox"
     UNATTENDED = "unattended"
     CHECKPOINT = "checkpoint"
+    HOOK = "hook"
     FLOW_GUARD = "flow_guard"
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import marshal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -131,12 +131,14 @@ class Sandbox:
         timeout: float | Clock = 120,
         follow: Follow | None = None,
         stdin: str = NO_INPUT,
+        variables: Mapping[str, str] | None = None,
     ) -> Ran:
         """`follow` gets the command as it starts, to read its output and write its input."""
         if moves := [f"{to}<&{given}-" for to, given in enumerate(self.spec.stdio)]:
             command = f"exec {' '.join(moves)}; {command}"
         clock = timeout if isinstance(timeout, Clock) else Clock(timeout)
-        arguments = (command, directory or ".", self._variables, stdin, COMMAND_TAG.get())
+        environment = {**self._variables, **(variables or {})}
+        arguments = (command, directory or ".", environment, stdin, COMMAND_TAG.get())
         call = await self._call("run", arguments, clock, follow)
         return self._parse(lambda: call.result(clock.expired))
 

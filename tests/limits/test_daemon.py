@@ -50,7 +50,9 @@ REPOSITORY = "git init -q --template= ."
     project=(f"printf 'projects: {{? /%0900000d : {{max_turns: 1}}}}' > {CONFIG}", "to 1000 char"),
     unknown_keys=(f"seq -f 'k%g: 1' 20000 > {CONFIG}", "19980 more"),
     ignored_keys=(f"seq -f 'k%g: 1' 3000 > {LOCAL}", "k50 and 2950 more"),
-    instructions=(f"{LONG_LINE}; mv big AGENTS.md", "hold 32 KiB at most"),
+    instructions=(f"{LONG_LINE}; mv big AGENTS.md", "holds 64 KiB at most"),
+    imports=("for n in {1..900}; do echo $n > $n.md; echo @$n.md; done > CLAUDE.md", "200 files"),
+    settings=("mkdir .claude; truncate -s 4G .claude/settings.json", "larger than 256 KiB"),
     skill=(f"{ONE_SKILL}; truncate -s 4G {SKILL}", "larger than 256 KiB"),
     repository_skill=(
         f"{skills('.agents/skills', 1)}; truncate -s 4G .agents/skills/s1/SKILL.md",
@@ -59,7 +61,7 @@ REPOSITORY = "git init -q --template= ."
     front_matter=(f"{ONE_SKILL}; printf -- '---\\n%0200000d\\n---' > {SKILL}", "over 16 KiB"),
     skill_name=(f"{ONE_SKILL}; printf -- '---\\nname: %09000d\\n---' > {SKILL}", "at most 64"),
     skills=(skills("~/.fuse/skills", 1200), "Only the first 500 skills"),
-    repository_skills=(skills(".agents/skills", 500), "Only the first 64 skills"),
+    repository_skills=(skills(".agents/skills", 500), "Only the first 200 skills"),
     skill_warnings=(skills("~/.fuse/skills", 400, ""), "More skills have faults"),
 )
 def test_files_read_at_the_start(capped, row):

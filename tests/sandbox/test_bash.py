@@ -6,7 +6,7 @@ import anyio
 import psutil
 import pytest
 
-from tests.support.workspace import SECRET, put, until
+from tests.support.workspace import SECRET, until
 
 pytestmark = pytest.mark.anyio
 
@@ -156,27 +156,6 @@ async def test_the_environment_is_an_allow_list(project, enabled):
         lines = (await loop.ok("env")).splitlines()
     assert {"WANTED_TOKEN=passed-on-purpose", "LC_TIME=C", "PATH=/usr/bin:/bin"} <= set(lines)
     assert not [line for line in lines if SECRET in line or "unlisted" in line]
-
-
-async def test_instructions_come_from_the_repository_top_down(project):
-    put(project.root / "AGENTS.md", "above the repository")
-    put(project.path / "AGENTS.md", b"\xef\xbb\xbftop\r\nrule\r\n")
-    project.git("init", "-q")
-    project.path = put(project.path / "a/b/AGENTS.md", "nearest").parent
-    (project.path.parent / "AGENTS.md").symlink_to(put(project.home / ".ssh/id"))
-    async with project.open() as loop:
-        text = await loop.workspace.instructions()
-    assert [section.partition("\n")[2] for section in text.split("\n\n")] == [
-        "top\nrule",
-        "nearest",
-    ]
-    assert "was not read" in project.payloads("notice")[0]["text"]
-
-
-async def test_instructions_are_bounded(project, loop):
-    put(project.path / "AGENTS.md", "x" * 1_000_000)
-    assert len(await loop.workspace.instructions()) < 33_500
-    assert "was cut" in project.payloads("notice")[0]["text"]
 
 
 async def test_the_schemas_stay_small(loop):

@@ -7,6 +7,7 @@ import sys
 import threading
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import uvicorn
@@ -18,6 +19,7 @@ from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.features.mcp.extension import McpServers
+from fuse_daemon.services.trust.watch import TrustWatch
 from tests.support.harness import PATIENCE, wait_for
 
 SCRIPT = str(Path(__file__).resolve().with_name("mcp_stdio_server.py"))
@@ -135,7 +137,9 @@ async def attached(root, *servers, principal=LOCAL_USER, environment=None, **set
                 review=None,
                 emit=emit,
                 tasks=tasks,
-            )
+            ),
+            SimpleNamespace(open_server=None),
+            TrustWatch(home, workspace, None),
         )
         try:
             await part.begin_request()

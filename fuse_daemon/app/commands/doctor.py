@@ -10,12 +10,12 @@ from msgspec.structs import asdict
 from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.app.doctor.check import Check
 from fuse_daemon.app.doctor.checkpoints import check_checkpoints
+from fuse_daemon.app.doctor.loaded_files import check_loaded_files
 from fuse_daemon.app.doctor.protections import check_protections
 from fuse_daemon.app.doctor.setup import (
     check_config,
     check_daemon,
     check_model,
-    check_skills,
     check_store,
 )
 from fuse_daemon.core.config.document import ConfigError
@@ -42,7 +42,11 @@ def main(argv: list[str]) -> int:
 async def _check_all(home: Path) -> list[Check]:
     try:
         loaded = load_config(home, Path.cwd(), os.environ)
-        checks = [*check_config(loaded), *check_skills(loaded), await check_model(loaded)]
+        checks = [
+            *check_config(loaded),
+            *await check_loaded_files(loaded),
+            await check_model(loaded),
+        ]
     except ConfigError as error:
         checks = [Check("config", "fail", str(error))]
     return [

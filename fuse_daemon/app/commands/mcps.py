@@ -2,7 +2,8 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,15 +16,17 @@ from fuse_daemon.app.commands.console import load_and_warn, tell, warn
 from fuse_daemon.core.config.credentials import known_secrets
 from fuse_daemon.core.config.edit import add_mcp_server, remove_mcp_server
 from fuse_daemon.core.config.load import home_of
-from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.errors import NotFound
 from fuse_daemon.core.principal import LOCAL_USER
 from fuse_daemon.engine.scratch import remove_tree
+from fuse_daemon.engine.workspace_access import Program, ServerProcess
 from fuse_daemon.features.mcp.entries import entry_from
 from fuse_daemon.features.mcp.faults import fault, key_warnings
 from fuse_daemon.features.mcp.log import read_log
 from fuse_daemon.features.mcp.owner import Owner, server_folder
 from fuse_daemon.features.mcp.pins import forget_pins
+from fuse_daemon.features.mcp.repository import OwnedServer, all_servers
+from fuse_daemon.services.trust.status import trust_status
 from fuse_proto.local import fuse_home
 from fuse_proto.text import one_line
 
@@ -53,6 +56,7 @@ def _parser() -> CommandParser:
     grants = {"--env": "NAME=VALUE", "--read": "PATH", "--write": "PATH", "--allow-host": "HOST"}
     for name, value in grants.items():
         add.add_argument(name, metavar=value, action="append", default=[], help="a stdio grant")
+    add.add_argument("--header", metavar="'NAME: VALUE'", action="append", default=[])
     add.add_argument("--no-sandbox", action="store_true", help="run it with all your rights")
     verb("remove", _remove, "remove a server, and its login and logs").add_argument("name")
     verb("tools", _tools, "list the tools").add_argument("name", nargs="?")
@@ -65,11 +69,11 @@ def _parser() -> CommandParser:
 
 
 def _list(flags: Namespace) -> int:
-    owner = _owner()
-    entries = _entries(owner, None)
+    owner, servers = _servers(None)
+    entries = [entry for entry, _ in servers]
     states = [f"misconfigured: {fault(entry)}" if fault(entry) else "" for entry in entries]
     if flags.live:
-        states = [_state(server) for server in _inspect(entries, owner)]
+        states = [_state(server) for server in _inspect(servers)]
     for entry, state in zip(entries, states, strict=True):
         guard: str = entry.auth.type
         if entry.transport == "stdio":
@@ -97,8 +101,8 @@ def _remove(flags: Namespace) -> int:
 
 
 def _tools(flags: Namespace) -> int:
-    owner = _owner()
-    servers = _inspect(_entries(owner, flags.name), owner)
+    owner, entries = _servers(flags.name)
+    servers = _inspect(entries)
     for server in servers:
         from fuse_daemon.features.mcp.tools import tools_of
 
@@ -118,8 +122,7 @@ def _tools(flags: Namespace) -> int:
 
 
 def _logs(flags: Namespace) -> int:
-    owner = _owner()
-    for entry in _entries(owner, flags.name):
+    for entry, owner in _servers(flags.name)[1]:
         lines = read_log(owner.folder(entry.name))
         if not lines:
             _tell(f"{entry.name} has logged nothing yet.")
@@ -131,15 +134,14 @@ def _logs(flags: Namespace) -> int:
 def _login(flags: Namespace) -> int:
     from fuse_daemon.features.mcp.inspection import log_in
 
-    owner = _owner()
-    server = anyio.run(log_in, _entries(owner, flags.name)[0], owner)
+    server = anyio.run(log_in, *_servers(flags.name)[1][0])
     print(f"Logged in to {flags.name}: {_state(server)}.")
     return 0
 
 
 def _accept(flags: Namespace) -> int:
-    owner = _owner()
-    forget_pins(owner.folder(_entries(owner, flags.name)[0].name))
+    entry, owner = _servers(flags.name)[1][0]
+    forget_pins(owner.folder(entry.name))
     return _tools(flags)
 
 
@@ -147,10 +149,22 @@ def _user_file() -> Path:
     return Path(fuse_home(), "config.yml")
 
 
-def _owner() -> Owner:
+def _servers(name: str | None) -> tuple[Owner, list[OwnedServer]]:
+    """Those of the config, and the trusted ones of this repository."""
     loaded, environment = load_and_warn(), dict(os.environ)
     config = loaded.config
-    return Owner(
+
+    @asynccontextmanager
+    async def open_server(program: Program) -> AsyncIterator[ServerProcess]:
+        from fuse_daemon.app.skill_menu import open_here
+
+        async with (
+            open_here(loaded, environment, Path.cwd()) as workspace,
+            workspace.open_server(program) as process,
+        ):
+            yield process
+
+    owner = Owner(
         replace(LOCAL_USER, subject=config.tool_identity.local_subject),
         config,
         environment,
@@ -158,26 +172,27 @@ def _owner() -> Owner:
         Path(home_of(environment)),
         loaded.fuse_home,
         known_secrets(config, environment),
+        open_server=open_server,
     )
-
-
-def _entries(owner: Owner, name: str | None) -> Sequence[McpServer]:
-    entries = owner.config.mcp_servers
+    assert loaded.foreign
+    trust = trust_status(loaded.fuse_home, loaded.foreign)
+    servers, items = all_servers(owner, trust.servers)
+    warn([*trust.warnings(), *map(str, items)])
     if name is None:
-        if not entries:
+        if not servers:
             _tell("No MCP server is configured. Add one with `fuse mcps add`.")
-        return entries
-    if named := [entry for entry in entries if entry.name == name]:
-        return named
+        return owner, servers
+    if named := [server for server in servers if server[0].name == name]:
+        return owner, named
     raise NotFound(one_line(f"There is no MCP server `{name}`. `fuse mcps list` names them."))
 
 
-def _inspect(entries: Sequence[McpServer], owner: Owner) -> "list[ServerConnection]":
-    if not entries:
+def _inspect(servers: Sequence[OwnedServer]) -> "list[ServerConnection]":
+    if not servers:
         return []
     from fuse_daemon.features.mcp.inspection import inspect
 
-    return anyio.run(inspect, entries, owner)
+    return anyio.run(inspect, servers)
 
 
 def _state(server: "ServerConnection") -> str:

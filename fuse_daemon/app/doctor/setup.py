@@ -1,4 +1,4 @@
-"""Checks the config, the skills, the model, the store and the daemon."""
+"""Checks the config, the model, the store and the daemon."""
 
 import json
 import os
@@ -14,7 +14,6 @@ from fuse_daemon.core.config.credentials import known_secrets
 from fuse_daemon.core.config.load import LoadedConfig
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.features.mcp.faults import mcp_warnings
-from fuse_daemon.features.skills.installed import installed_skills
 from fuse_daemon.services.models.base import OutputLimitSpent, Request, UserMessage
 from fuse_daemon.services.models.router import ModelRouter
 from fuse_daemon.services.storage import open_store
@@ -42,11 +41,6 @@ def check_config(loaded: LoadedConfig) -> list[Check]:
         fix = "Set permissions.auto.classifier_model, or trust_sandbox: true with the sandbox on."
         checks.append(Check("config", "warn", "mode auto is degraded: gray commands ask", fix))
     return checks
-
-
-def check_skills(loaded: LoadedConfig) -> list[Check]:
-    catalog = installed_skills(loaded.config, Path.home(), loaded.fuse_home)
-    return [Check("skills", "warn", warning) for warning in catalog.warnings]
 
 
 async def check_model(loaded: LoadedConfig) -> Check:

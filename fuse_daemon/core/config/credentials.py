@@ -34,8 +34,8 @@ def config_secrets(config: Config) -> list[str]:
         *(entry.token for entry in config.loop_server.auth),
         *(server.auth.client_secret for server in config.mcp_servers),
     )
-    found += _in_headers(config.research.custom.headers)
-    found += _in_headers(config.observability.traces.headers)
+    found += header_secrets(config.research.custom.headers)
+    found += header_secrets(config.observability.traces.headers)
     urls = [config.gateway.url, config.research.custom.url]
     urls += [alias.api_base for alias in config.models.aliases.values() if alias.api_base]
     for server in config.mcp_servers:
@@ -43,6 +43,7 @@ def config_secrets(config: Config) -> list[str]:
         values = {name: value.get_secret_value() for name, value in server.env.items()}
         found += [value for value in environment_secrets(values) if "${" not in value]
         found += server.argument_secrets
+        found += [value for value in header_secrets(server.headers) if "${" not in value]
     for url in urls:
         found += environment_secrets({"": url} | dict(parse_qsl(urlsplit(url).query)))
     return list(dict.fromkeys(found))
@@ -52,7 +53,7 @@ def _plain(*secrets: SecretStr | None) -> list[str]:
     return [secret.get_secret_value() for secret in secrets if secret]
 
 
-def _in_headers(headers: Mapping[str, SecretStr]) -> list[str]:
+def header_secrets(headers: Mapping[str, SecretStr]) -> list[str]:
     private = (v for name, v in headers.items() if not name.lower().startswith(_PUBLIC_HEADERS))
     # `Bearer abc` may be echoed without its scheme.
     return [form for value in _plain(*private) for form in (value, value.rpartition(" ")[2])]

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from fuse_daemon.core.config import local_file
 from fuse_daemon.core.config.document import ConfigError, Document, KeyPath, parse, read_file
 from fuse_daemon.core.config.foreign.files import ForeignSettings, read_foreign_settings
+from fuse_daemon.core.config.foreign.hooks import Hook, parse_hooks
 from fuse_daemon.core.config.layers import (
     changed,
     matching_projects,
@@ -43,6 +44,7 @@ class UserFile(Struct, frozen=True):
     config: Config
     unknown_keys: tuple[str, ...]
     digest: str
+    hooks: list[Hook]
 
 
 class LoadedConfig(Struct, frozen=True):
@@ -62,6 +64,11 @@ class LoadedConfig(Struct, frozen=True):
     @property
     def user_file(self) -> Path:
         return self._user.document.path
+
+    @property
+    def hooks(self) -> list[Hook]:
+        """Those of the user's config."""
+        return self._user.hooks
 
     @property
     def model_configured(self) -> bool:
@@ -201,7 +208,13 @@ def parse_user_file(path: Path, content: bytes, home: str) -> UserFile:
         config.models.resolve()
     except BadRequest as error:
         raise document.error(("models", "default"), str(error)) from None
-    return UserFile(document, config, tuple(unknown_keys), hashlib.sha256(content).hexdigest())
+    hooks, left_out = parse_hooks(document, config.hooks)
+    # The user counts on a hook that they wrote here, so a faulty one stops the start.
+    if faults := fault_warnings(left_out):
+        raise ConfigError(faults[0])
+    unknown_keys += map(str, left_out)
+    digest = hashlib.sha256(content).hexdigest()
+    return UserFile(document, config, tuple(unknown_keys), digest, hooks)
 
 
 @lru_cache(maxsize=8)

@@ -1,6 +1,6 @@
 """Every config key, with its type and default. Durations are seconds."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import (
     Field,
@@ -75,6 +75,8 @@ class Config(Section):
     daemon: Daemon = Daemon()
     notify: Notify = Notify()
     mcp_servers: tuple[McpServer, ...] = ()
+    # In Claude Code's shape. `foreign/hooks.py` reads it.
+    hooks: dict[str, Any] = Field(default_factory=dict)
     tool_identity: ToolIdentity = ToolIdentity()
     loop_server: LoopServer = LoopServer()
     observability: Observability = Observability()

@@ -1,7 +1,8 @@
 """Replaces the start of a conversation with a summary.
 
-The user's requests and loaded skills are kept in their own words. The cut never falls between a
-call and its result, and the summary is made in pieces that fit, so it cannot overflow.
+The user's requests, late instructions and loaded skills are kept in their own words. The cut never
+falls between a call and its result, and the summary is made in pieces that fit, so it cannot
+overflow.
 """
 
 from collections.abc import Mapping, Sequence
@@ -60,7 +61,9 @@ async def compact(
         return None
     summarizer = _Summarizer(model, min(room // 8, _MAX_SUMMARY_TOKENS), headers, progress)
     summary = await _summarize(dropped, summarizer, room)
-    pins = _pins(history.skills, requests, room)
+    stays = {message.content for message in tail}
+    late = [text for text in history.instructions.values() if text not in stays]
+    pins = [*_shared_out(late, room // 4), *_pins(history.skills, requests, room)]
     text = "\n\n".join([f"Summary of our conversation so far:\n{summary}", *pins])
     kept_turns = sum(isinstance(message, AssistantMessage) for message in tail)
     return ContextSummarized(
@@ -84,6 +87,15 @@ def _cut_point(messages: Sequence[Message], keep: int) -> int:
         if not isinstance(messages[index], ToolMessage):
             cut = index
     return cut
+
+
+def _shared_out(texts: list[str], tokens: int) -> list[str]:
+    """Cuts only the longest, and only if the texts do not fit together."""
+    kept = {}
+    for index, text in enumerate(sorted(texts, key=len)):
+        kept[text] = clip(text, max(tokens, 0) // (len(texts) - index))
+        tokens -= estimate_tokens(kept[text])
+    return [kept[text] for text in texts]
 
 
 def _pins(skills: Mapping[str, str], requests: Sequence[str], room: int) -> list[str]:

@@ -16,7 +16,7 @@ from fuse_daemon.core.events import Draft, Emit, Json, Node
 from fuse_daemon.core.payloads import ToolCalled
 from fuse_daemon.engine.agent.marker_guard import MarkerGuard
 from fuse_daemon.engine.changes import NoWayBack, PendingChange
-from fuse_daemon.engine.extension import ChangeHooks
+from fuse_daemon.engine.extension import CallAdvice, CallHooks, ChangeHooks, ToolUse, stricter
 from fuse_daemon.engine.tool import CallContext, Objection, Ruling, Tool, ToolResult
 from fuse_daemon.services.models.base import ToolCall
 
@@ -47,6 +47,7 @@ class Dispatcher(Struct, frozen=True):
     headers: TraceHeaders
     changes: ChangeHooks
     markers: MarkerGuard
+    calls: CallHooks = CallHooks()
 
     async def run_between(
         self,
@@ -117,8 +118,12 @@ class Dispatcher(Struct, frozen=True):
             if not typed_by_user:
                 tool, call = _as_meant(tool, call, tools)
             args = tool.check(call.args)
+            use = ToolUse(call.name, args, context)
+            advice = CallAdvice(args) if typed_by_user else await self.calls.before(use)
+            if advice.args != args:
+                args = tool.check(advice.args)
             objection = None if typed_by_user else self.markers.objection(tool, args)
-            objection = objection or await _objection_of(tool, args)
+            objection = stricter(advice.objection, objection or await _objection_of(tool, args))
         except Exception as error:
             return ToolResult(explain(error), "error")
 
@@ -145,7 +150,10 @@ class Dispatcher(Struct, frozen=True):
         finally:
             with anyio.CancelScope(shield=True):
                 await self.gate.conclude(ruling, result.outcome, time.monotonic() - started)
-        return self.markers.review(tool, args, result)
+        result = self.markers.review(tool, args, result)
+        if not typed_by_user:
+            await self.calls.after(replace(use, args=args), result)
+        return result
 
 
 def _as_meant(tool: Tool, call: ToolCall, tools: Mapping[str, Tool]) -> tuple[Tool, ToolCall]:

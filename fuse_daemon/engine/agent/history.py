@@ -5,6 +5,9 @@ Invariant: `messages` never holds a reply without all of its results.
 
 import json
 
+from msgspec.structs import replace
+
+from fuse_daemon.core.context_payloads import ContextAdded, InputReady
 from fuse_daemon.core.events import Event
 from fuse_daemon.core.payloads import (
     ContextSummarized,
@@ -98,7 +101,12 @@ class History:
         # What a compaction must keep.
         self.requests: list[str] = []
         self.skills: dict[str, str] = {}
+        self.instructions: dict[str, str] = {}
         self.first_turn = 1
+        # The user's latest input, until it is ready.
+        self.held: UserInput | None = None
+        # Nothing may stand between a reply and its results, so added context waits here.
+        self._added: list[Message] = []
         self._reply: AssistantMessage | None = None
         self._results: dict[str, ToolMessage] = {}
 
@@ -108,6 +116,12 @@ class History:
                 self.turn = max(self.turn, event.turn)
             case ConversationRewound():
                 self.rewinds.append((event.seq, data.to_seq))
+            case UserInput(held=True):
+                self.held = data
+            case InputReady() if self.held:
+                self._add_input(replace(self.held, content=data.content))
+            case ContextAdded():
+                self._add_context(data)
             case UserInput():
                 self._add_input(data)
             case ModelCallEnd():
@@ -130,7 +144,17 @@ class History:
         self.messages += messages
         self.estimated_tokens += sum(map(message_tokens, messages))
 
+    def _add_context(self, data: ContextAdded) -> None:
+        message = UserMessage(clip(data.text, self.context_window // 4))
+        if data.lasting:
+            self.instructions[data.source] = message.content
+        if self._reply:
+            self._added.append(message)
+        else:
+            self._append(message)
+
     def _add_input(self, data: UserInput) -> None:
+        self.held = None
         self._append(UserMessage(data.content))
         if typed := data.typed:
             self.skills[typed.split()[0]] = data.content
@@ -160,4 +184,5 @@ class History:
                 self.skills[str(call.args.get("name"))] = text
         if all(call.id in self._results for call in calls):
             self._append(self._reply, *(self._results[call.id] for call in calls))
-            self._reply = None
+            self._append(*self._added)
+            self._reply, self._added = None, []

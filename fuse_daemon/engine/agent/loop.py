@@ -17,6 +17,7 @@ from fuse_daemon.core.payloads import (
     RepetitionDetected,
     TurnEnd,
     TurnStart,
+    UserInput,
 )
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.agent.compaction import NoSummary, compact
@@ -93,7 +94,13 @@ class Agent(Struct):
             await dispatcher.run_between(unlogged, calls, self.tools(), end)
             if await self.take_input():
                 recent = []
-            elif not calls and not reply.paused:
+                continue
+            answer = None if calls or reply.paused else reply.message.content
+            if objection := await dispatcher.calls.review_turn(self.node, answer):
+                recent = []
+                again = UserInput(turn + 1, objection, by="fuse")
+                await dispatcher.emit(Draft.of(again, self.node, turn + 1))
+            elif answer is not None:
                 break
         if reply.truncated:
             text = "The answer was cut short by the output limit. Raise max_tokens to get it whole."
@@ -158,7 +165,7 @@ class Agent(Struct):
         request = Request(
             self._system(),
             messages,
-            self._specs(),
+            self.specs(),
             # Some servers refuse a request whose output limit does not fit the window.
             max_tokens=max(left, 256) if left < info.max_tokens else None,
             headers=dispatcher.headers(self.node.id, ""),
@@ -177,7 +184,7 @@ class Agent(Struct):
     def _system(self) -> str:
         return self.services.secrets.redact(system_prompt(self.model.info, self.instructions))
 
-    def _specs(self) -> list[ToolSpec]:
+    def specs(self) -> list[ToolSpec]:
         return [
             tool.spec
             for name, tool in self.tools().items()
@@ -191,7 +198,7 @@ class Agent(Struct):
         """Estimates the tokens of the system prompt and the tool schemas."""
         key = (self.model, len(self.tools()))
         if self._overhead[0] != key:
-            schemas = json.dumps([(s.name, s.description, s.parameters) for s in self._specs()])
+            schemas = json.dumps([(s.name, s.description, s.parameters) for s in self.specs()])
             self._overhead = key, estimate_tokens(self._system() + schemas)
         return max(self._overhead[1], self.history.uncounted_tokens)
 

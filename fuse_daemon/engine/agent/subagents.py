@@ -12,12 +12,14 @@ from fuse_daemon.core.payloads import RequestFailed, SpawnDone, SpawnStart, User
 from fuse_daemon.engine.agent.history import History
 from fuse_daemon.engine.agent.loop import Agent
 from fuse_daemon.engine.agent.prompt import prompt
+from fuse_daemon.engine.agent.roster import AgentRoster, NamedAgent
 from fuse_daemon.engine.extension import LoopExtension
 from fuse_daemon.engine.tool import BadArguments, BuiltinTool, CallContext, Tool, ToolResult
 from fuse_daemon.services.models.base import Model
 
 MAX_DEPTH = 5
 _CHILD_TURNS = 100
+_GENERAL = NamedAgent("general-purpose", "", "")
 
 
 class SpawnArguments(BaseModel):
@@ -26,6 +28,7 @@ class SpawnArguments(BaseModel):
     system_prompt: str = ""
     tools: list[str] = Field(default=[], description="Default: all of yours")
     model: str = ""
+    agent: str = ""
 
 
 class _Slot:
@@ -72,14 +75,13 @@ class Subagents(BuiltinTool[SpawnArguments], LoopExtension):
 
     def __init__(
         self,
-        agents: dict[str, Agent],
+        roster: AgentRoster,
         open_model: Callable[[str], Awaitable[Model]],
         max_spawns: int,
         max_concurrent: int,
     ) -> None:
-        """`agents` holds the loop's live agents by node id."""
         super().__init__()
-        self._agents = agents
+        self._agents, self._named, self._kinds = roster.live, roster.named, roster.kinds
         self._open_model = open_model
         self._max_spawns, self._max_concurrent = max_spawns, max_concurrent
         self._spawned = 0
@@ -111,8 +113,10 @@ class Subagents(BuiltinTool[SpawnArguments], LoopExtension):
     async def execute(self, args: SpawnArguments, call: CallContext) -> ToolResult:
         parent = self._agents[call.node.id]
         try:
-            model = await self._open_model(args.model) if args.model else parent.model
-            child = self._create(parent, args, model)
+            named = self._find(args.agent)
+            alias = args.model or named.model
+            model = await self._open_model(alias) if alias else parent.model
+            child = self._create(parent, args, named, model)
         except FuseError as error:
             return ToolResult(f"{error}{self._budget()}", "error")
 
@@ -134,7 +138,17 @@ class Subagents(BuiltinTool[SpawnArguments], LoopExtension):
             return ToolResult(f"The agent failed: {failure}{self._budget()}", "error")
         return ToolResult(f"{answer}{self._budget()}")
 
-    def _create(self, parent: Agent, args: SpawnArguments, model: Model) -> Agent:
+    def _find(self, name: str) -> NamedAgent:
+        if named := self._named.get(name.strip().lower()):
+            return named
+        if name.strip().lower() not in ("", _GENERAL.name):
+            known = ", ".join(each.name for each in self._named.values()) or "none"
+            raise BadArguments(f"No agent is named {name[:64]!r}. Leave it out, or use: {known}.")
+        return _GENERAL
+
+    def _create(
+        self, parent: Agent, args: SpawnArguments, named: NamedAgent, model: Model
+    ) -> Agent:
         if self._spawned >= self._max_spawns:
             raise LimitReached("The agent budget is spent. Do the rest of the work yourself.")
         if parent.node.depth >= MAX_DEPTH:
@@ -149,14 +163,16 @@ class Subagents(BuiltinTool[SpawnArguments], LoopExtension):
             )
 
         def tools() -> Mapping[str, Tool]:
-            return {n: tool for n, tool in parent.tools().items() if n in wanted or not wanted}
+            offered = {n: tool for n, tool in parent.tools().items() if n in wanted or not wanted}
+            return {name: tool for name, tool in offered.items() if named.may_use(name)}
 
         self._spawned += 1
         node = Node(f"agent-{self._spawned}", parent.node.id, parent.node.depth + 1, args.label)
         root = self._agents[ROOT.id]
-        instructions = [*root.instructions, prompt("subagent"), args.system_prompt]
+        instructions = [*root.instructions, prompt("subagent"), named.prompt, args.system_prompt]
         history = History(model.info.context_window)
         turns = parent.max_turns or _CHILD_TURNS
+        turns, self._kinds[node.id] = min(turns, named.max_turns or turns), named.name
         return Agent(parent.services, node, history, model, tools, instructions, turns)
 
     @staticmethod

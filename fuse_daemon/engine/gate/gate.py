@@ -198,9 +198,11 @@ def _with_objection(
     layer = Layer(objection.layer)
     if objection.verdict == "deny" and decision.layer is not Layer.DISABLED:
         return GateDecision(Verdict.DENY, layer, objection.reason)
-    if decision.verdict is Verdict.DENY or mode is Mode.OFF:
+    # Mode `off` waives fuse's own asks, and not those of a hook that the user set up.
+    if decision.verdict is Verdict.DENY or (mode is Mode.OFF and layer is not Layer.HOOK):
         return decision
-    also = f" {decision.reason}" if Concern.FLOW in decision.concerns else ""
+    hides_an_ask = layer is Layer.HOOK and decision.verdict is Verdict.ASK
+    also = f" {decision.reason}" if Concern.FLOW in decision.concerns or hides_an_ask else ""
     return _for_a_person(decision, layer, objection.reason + also)
 
 

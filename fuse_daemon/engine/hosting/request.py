@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager
 import anyio
 from msgspec import Struct
 
-from fuse_daemon.core.errors import LimitReached
+from fuse_daemon.core.context_payloads import InputReady
+from fuse_daemon.core.errors import Forbidden, FuseError, LimitReached
 from fuse_daemon.core.events import ROOT, Draft, Json
 from fuse_daemon.core.payloads import Notice, UserInput
 from fuse_daemon.engine.hosting.interfaces import LoopParts
@@ -27,26 +28,56 @@ class RequestRunner(Struct):
     async def take_input(self) -> bool:
         if self.queue or self.journal.state.answer is None:
             await self._tell_of_jobs()
-        taken = bool(self.queue)
+        taken = False
         while self.queue:
-            mail, turn = self.queue[0], self.parts.agent.history.turn + 1
-            content = typed = mail.body["input"]
+            taken |= await self._admit(await self._log_input())
+        return taken
+
+    async def _log_input(self) -> UserInput:
+        mail, turn = self.queue[0], self.parts.agent.history.turn + 1
+        content = typed = mail.body["input"]
+        try:
+            for extension in self.parts.extensions:
+                content = await extension.expand_input(content)
+        finally:
+            # Logged even if it could not be expanded, or it would be tried for ever.
+            held = any(extension.holds_input(typed) for extension in self.parts.extensions)
+            message = UserInput(turn, content, typed if content != typed else "", held=held)
+            with anyio.CancelScope(shield=True):
+                draft = Draft.of(message, ROOT, turn)
+                await self.journal.emit(draft, status="running", consumed=[mail.id])
+                self.queue.remove(mail)
+        return message
+
+    async def _admit(self, message: UserInput, *, alone: bool = False) -> bool:
+        """Whether the model gets it. The refusal of a request's only message ends the request."""
+        if message.held:
+            content, typed = message.content, message.typed or message.content
             try:
                 for extension in self.parts.extensions:
-                    content = await extension.expand_input(content)
-            finally:
-                # Logged even if it could not be expanded, or it would be tried for ever.
-                message = UserInput(turn, content, typed if content != typed else "")
-                with anyio.CancelScope(shield=True):
-                    draft = Draft.of(message, ROOT, turn)
-                    await self.journal.emit(draft, status="running", consumed=[mail.id])
-                    self.queue.remove(mail)
-        return taken
+                    content = await extension.prepare_input(typed, content)
+            except (Forbidden, LimitReached) as error:
+                if alone:
+                    raise
+                await self.journal.emit(Draft.of(Notice(str(error))))
+                return False
+            await self.journal.emit(Draft.of(InputReady(content), ROOT, message.turn))
+        return True
 
     async def answer(self) -> str:
         agent, extensions = self.parts.agent, self.parts.extensions
-        await self.take_input()
+        if self.queue or self.journal.state.answer is None:
+            await self._tell_of_jobs()
+        first = None
+        while self.queue and not (first and first.held):
+            first = await self._log_input()
+        if not first and agent.history.held and self.journal.state.answer is None:
+            raise FuseError("This stopped before the model got your last message. Send it again.")
         async with self.open():
+            if first:
+                await self._admit(first, alone=True)
+            if first and first.held:
+                await self.take_input()
             if not self._instructed:
                 agent.instructions = [
                     *agent.instructions,

@@ -4,7 +4,9 @@ import re
 from typing import Any
 
 import anyio
+from pydantic import SecretStr
 
+from fuse_daemon.core.config.credentials import header_secrets
 from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.features.mcp.encoding import INVALID
@@ -18,9 +20,17 @@ class Credentials:
         self._entry, self._owner = entry, owner
         self._minter: TokenMinter | None = None
         self._token = ""
+        self._written: dict[str, str] = {}
 
     async def load(self) -> None:
         entry, owner = self._entry, self._owner
+        for name, written in entry.headers.items():
+            value = owner.expand(written.get_secret_value(), f"headers.{name}").strip()
+            for secret in header_secrets({name: SecretStr(value)}):
+                owner.secrets.add(secret)
+            if not re.fullmatch("[ -~]*", value):
+                raise BadRequest(f"`headers.{name}` must be one line of ASCII.")
+            self._written[name] = value
         if entry.auth.delegates:
             identity, principal = owner.config.tool_identity, owner.principal
             key = await anyio.to_thread.run_sync(
@@ -36,6 +46,9 @@ class Credentials:
 
     def headers(self) -> dict[str, str]:
         """For one HTTP request. An OAuth token is added by the SDK."""
+        return self._written | self._authorization()
+
+    def _authorization(self) -> dict[str, str]:
         if minter := self._minter:
             return {"Authorization": f"Bearer {minter.mint()}", "MCP-Resource": minter.audience}
         return {"Authorization": f"Bearer {self._token}"} if self._token else {}

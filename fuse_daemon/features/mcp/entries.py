@@ -31,6 +31,9 @@ def entry_from(flags: Namespace) -> Json:
     command[1:] = [_absolute(word) if _is_relative_path(word) else word for word in command[1:]]
     if any("=" not in pair for pair in flags.env):
         raise BadRequest("Write --env as NAME=VALUE, or NAME='${NAME}' to keep it out of the file.")
+    if any(":" not in pair for pair in flags.header):
+        raise BadRequest("Write --header as 'Name: value', with '${VAR}' in place of a key.")
+    headers = (pair.split(":", 1) for pair in flags.header)
     implied = "bearer" if flags.token else "oauth2" if flags.client_id else None
     entry = _without_empty(
         {
@@ -39,6 +42,7 @@ def entry_from(flags: Namespace) -> Json:
             "command": tuple(command),
             "url": flags.url,
             "env": dict(pair.split("=", 1) for pair in flags.env),
+            "headers": {name.strip(): value.strip() for name, value in headers},
             "audience": flags.audience,
             "auth": {
                 "type": flags.auth or implied or ("identity" if flags.audience else None),

@@ -37,7 +37,7 @@ def classify(raised: Exception, entry: McpServer, exchange: RequestState) -> Mcp
         return error
     login = f"Run `fuse mcps login {entry.name}`."
     if status in (401, 403):
-        hint = "Its entry has no `auth`. " if entry.auth.type == "none" else ""
+        hint = "Its entry has no `auth`. " * (entry.auth.type == "none" and not entry.headers)
         if isinstance(error, AuthorizationRequiredError):
             hint = f"{login} "
         elif isinstance(error, OAuthError) and not isinstance(error, Rejected):

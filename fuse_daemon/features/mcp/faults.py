@@ -6,6 +6,7 @@ from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.mcp import McpServer
 
 _SOUND_KEY_BYTES = 32
+_OWN_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "accept-encoding")
 
 
 def fault(entry: McpServer) -> str:
@@ -19,6 +20,13 @@ def fault(entry: McpServer) -> str:
         return "Add the server's `url`."
     if local and auth.type != "none":
         return f"`auth.type: {auth.type}` needs an HTTP transport. Pass a stdio server its `env`."
+    if local and entry.headers:
+        return "`headers` needs an HTTP transport. Pass a stdio server its `env`."
+    for header in map(str.lower, entry.headers):
+        if not re.fullmatch(r"[a-z0-9!#$%&'*+.^_`|~-]+", header) or header in _OWN_HEADERS:
+            return f"`{header[:64]}` cannot be set under `headers`. Remove it."
+        if header == "authorization" and auth.type != "none":
+            return "It has both `auth` and an Authorization header. Keep one."
     if auth.delegates and not entry.audience:
         return "Delegation needs an `audience`, so that its tokens work at no other server."
     if auth.delegates and not re.fullmatch(r"[!-~]+", entry.audience):

@@ -8,7 +8,7 @@ from anyio.abc import TaskGroup
 
 from fuse_daemon.core.events import Json
 from fuse_daemon.engine.tool import Tool
-from fuse_daemon.features.mcp.owner import Owner
+from fuse_daemon.features.mcp.repository import OwnedServer
 from fuse_daemon.features.mcp.server import ServerConnection
 from fuse_daemon.features.mcp.tools import tools_of
 from fuse_proto.text import one_line
@@ -21,10 +21,13 @@ _NAMED_TOOLS = 5
 
 class ServerManager:
     def __init__(
-        self, owner: Owner, tasks: TaskGroup, notice: Callable[[str], Awaitable[None]]
+        self,
+        servers: Sequence[OwnedServer],
+        tasks: TaskGroup,
+        notice: Callable[[str], Awaitable[None]],
     ) -> None:
-        entries = owner.config.mcp_servers
-        self.servers = [ServerConnection(entry, owner, tasks, self._changed) for entry in entries]
+        entries = [entry for entry, _ in servers]
+        self.servers = [ServerConnection(*server, tasks, self._changed) for server in servers]
         self._notice = notice
         self._tools: dict[str, list[Tool]] = {entry.name: [] for entry in entries}
         self._said: dict[str, set[str]] = {entry.name: set() for entry in entries}

@@ -6,11 +6,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from fuse_daemon.core.config.foreign.servers import PROJECT_VARIABLE, VARIABLE, RepositoryServer
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.core.principal import Principal
 from fuse_daemon.core.private_files import file_name
 from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.workspace_access import OpenServer
 
 
 class Owner(Struct, frozen=True):
@@ -22,6 +24,9 @@ class Owner(Struct, frozen=True):
     user_home: Path
     fuse_home: Path
     secrets: Secrets
+    # For a server of a `.mcp.json`: its definition, and what starts it.
+    defined: RepositoryServer | None = None
+    open_server: OpenServer | None = None
 
     __repr__ = object.__repr__  # It holds secrets.
 
@@ -32,17 +37,27 @@ class Owner(Struct, frozen=True):
         return file_name(principal.tenant, principal.subject) if principal.remote else "local"
 
     def folder(self, server: str) -> Path:
+        if self.defined:
+            # Another repository's server of the same name shares no login and no pins with it.
+            return self.fuse_home / "mcp" / file_name(server, str(self.defined.project))
         return server_folder(self.fuse_home, server)
 
+    def has_login(self, server: str) -> bool:
+        return (self.folder(server) / "oauth.json").exists()
+
     def expand(self, text: str, where: str) -> str:
-        """Replaces each `${VAR}`."""
+        """Replaces each `${VAR}` and `${VAR:-default}`. In a `.mcp.json`, an unset one stays."""
 
         def value(found: re.Match[str]) -> str:
-            if found[1] not in self.environment:
+            if self.defined and found[1] == PROJECT_VARIABLE:
+                return str(self.defined.project)
+            if found[2] is not None:
+                return self.environment.get(found[1]) or found[2]
+            if found[1] not in self.environment and not self.defined:
                 raise BadRequest(f"`{where}` needs the variable {found[1]}. Export it.")
-            return self.environment[found[1]]
+            return self.environment.get(found[1], found[0])
 
-        return re.sub(r"\$\{([A-Za-z_]\w*)\}", value, text)
+        return VARIABLE.sub(value, text)
 
 
 def server_folder(fuse_home: Path, server: str) -> Path:

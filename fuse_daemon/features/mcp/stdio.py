@@ -2,10 +2,10 @@
 
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
 import anyio
-from anyio.abc import ByteReceiveStream, ByteSendStream, Process
+from anyio.abc import ByteReceiveStream, ByteSendStream
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCRequest, jsonrpc_message_adapter
@@ -13,10 +13,12 @@ from pydantic import ValidationError
 
 from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.secrets import environment_secrets
-from fuse_daemon.features.mcp.confinement import confine
+from fuse_daemon.engine.workspace_access import ServerProcess
+from fuse_daemon.features.mcp.confinement import confine, is_sandboxed
 from fuse_daemon.features.mcp.encoding import mark_invalid
 from fuse_daemon.features.mcp.link import MAX_MESSAGE, TOO_LARGE, ServerLink, TransportStreams
 from fuse_daemon.features.mcp.owner import Owner
+from fuse_daemon.features.mcp.repository import program_of
 from fuse_sandbox.diagnosis import diagnose
 from fuse_sandbox.process import open_process
 
@@ -30,19 +32,25 @@ _MALFORMED = "It sent a message that is not valid JSON-RPC; `fuse mcps logs` sho
 async def open_stdio(
     entry: McpServer, owner: Owner, link: ServerLink
 ) -> AsyncIterator[TransportStreams]:
-    spec, argv = await anyio.to_thread.run_sync(confine, entry, owner, link)
-    for secret in environment_secrets(spec.environment):
+    opening: AbstractAsyncContextManager[ServerProcess]
+    if owner.defined and owner.open_server:
+        program = program_of(entry, owner)
+        opening, variables = owner.open_server(program), program.variables
+    else:
+        spec, argv = await anyio.to_thread.run_sync(confine, entry, owner, link)
+        opening, variables = open_process(spec, argv), spec.environment
+    for secret in environment_secrets(variables):
         owner.secrets.add(secret)
     deliver, received = anyio.create_memory_object_stream[SessionMessage | Exception]()
     sent, pending = anyio.create_memory_object_stream[SessionMessage]()
     with deliver, received, sent, pending:
-        async with open_process(spec, argv) as process, anyio.create_task_group() as tasks:
+        async with opening as process, anyio.create_task_group() as tasks:
             assert process.stdin
             assert process.stderr
             stderr = _Stderr(link)
             tasks.start_soon(stderr.keep, process.stderr)
             tasks.start_soon(_write, pending, process.stdin, link)
-            tasks.start_soon(_read, process, deliver, stderr, link, spec.enabled)
+            tasks.start_soon(_read, process, deliver, stderr, link, is_sandboxed(entry, owner))
             yield received, sent
             # A server may save its state when its input ends. The link bounds the wait.
             await process.stdin.aclose()
@@ -63,7 +71,7 @@ async def _write(
 
 
 async def _read(
-    process: Process,
+    process: ServerProcess,
     deliver: MemoryObjectSendStream[SessionMessage | Exception],
     stderr: "_Stderr",
     link: ServerLink,

@@ -1,18 +1,24 @@
 """What skills add to a loop: the `skill` tool, their list in the prompt, and slash calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from fuse_daemon.core.events import ROOT, Node
+from fuse_daemon.core.setup_items import SetupItem
+from fuse_daemon.engine.agent.roster import AgentRoster
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.extension import LoopExtension
+from fuse_daemon.engine.repository_files import RepositoryFiles
 from fuse_daemon.engine.tool import BuiltinTool, CallContext, Tool, ToolResult
 from fuse_daemon.engine.workspace_access import WorkspaceAccess
 from fuse_daemon.features.skills.catalog import SkillCatalog
+from fuse_daemon.features.skills.embedding import render
 from fuse_daemon.features.skills.installed import installed_skills
 from fuse_daemon.features.skills.repository import add_repository_skills
 from fuse_daemon.features.skills.skill import MAX_NAME, Skill
+from fuse_daemon.features.skills.template import fill
 from fuse_policy.restrictions import match_restriction
 from fuse_policy.types import Pattern
 
@@ -21,10 +27,12 @@ LISTING_BUDGET = 8000
 _SHORTEST_DESCRIPTION = 60
 _NAMED_SKILLS = 20
 _INSTRUCTIONS = Path(__file__).with_name("instructions.txt")
+Render = Callable[[Skill, str, Node], Awaitable[str]]
 
 
 class SkillArguments(BaseModel):
     name: str
+    args: str = ""
 
 
 class SkillTool(BuiltinTool[SkillArguments]):
@@ -32,9 +40,9 @@ class SkillTool(BuiltinTool[SkillArguments]):
     description = "Load a skill's instructions by name."
     arguments = SkillArguments
 
-    def __init__(self, catalog: Callable[[], SkillCatalog]) -> None:
+    def __init__(self, catalog: Callable[[], SkillCatalog], render: Render) -> None:
         super().__init__()
-        self._catalog = catalog
+        self._catalog, self._render = catalog, render
 
     async def execute(self, args: SkillArguments, call: CallContext) -> ToolResult:
         skill = self._catalog().by_name.get(args.name.strip().lower().removeprefix("/"))
@@ -43,15 +51,18 @@ class SkillTool(BuiltinTool[SkillArguments]):
             return ToolResult(f"No skill `{args.name[:MAX_NAME]}`. There are: {names}.", "error")
         if skill.user_only:
             return ToolResult(f"Only the user can start this skill, with {skill.command}.", "error")
-        return ToolResult(skill.text)
+        return ToolResult(await self._render(skill, args.args, call.node))
 
 
 class Skills(LoopExtension):
-    def __init__(self, context: LoopContext, workspace: WorkspaceAccess) -> None:
-        self._context = context
-        self._workspace = workspace
+    def __init__(
+        self, context: LoopContext, workspace: WorkspaceAccess, agents: AgentRoster
+    ) -> None:
+        self._context, self._agents = context, agents
+        self._files = RepositoryFiles(context, workspace)
+        self._listed: str | None = None
         self.catalog = self._installed()
-        self._tool = SkillTool(lambda: self.catalog)
+        self._tool = SkillTool(lambda: self.catalog, self._render)
         self._disabled = match_restriction(
             map(Pattern, context.config.permissions.disabled), SkillTool.name
         )
@@ -66,6 +77,15 @@ class Skills(LoopExtension):
         return (self._tool,) if self.catalog.for_model() else ()
 
     async def instructions(self) -> str:
+        if self._listed is None:
+            self._listed = await self._list_for_model()
+        return self._listed
+
+    async def inventory(self) -> list[SetupItem]:
+        await self._read_all()
+        return self.catalog.items
+
+    async def _list_for_model(self) -> str:
         await self._read_all()
         for warning in self.catalog.warnings:
             await self._context.notice(warning)
@@ -86,14 +106,29 @@ class Skills(LoopExtension):
         if not text.lstrip().startswith("/"):
             return text
         await self._read_all()  # the user may have written or edited it a moment ago
-        command, *arguments = text.strip().split(maxsplit=1)
-        if not (skill := self.catalog.by_command.get(command.lower())):
-            return text
-        return "\n\nARGUMENTS: ".join([skill.text, *arguments])
+        called = self._called(text)
+        return str(fill(*called, self._files.root)) if called else text
+
+    def holds_input(self, typed: str) -> bool:
+        called = self._called(typed)
+        return bool(called and not fill(*called, self._files.root).is_plain)
+
+    async def prepare_input(self, typed: str, content: str) -> str:
+        called = self._called(typed)
+        return await self._render(*called, ROOT) if called else content
+
+    def _called(self, text: str) -> tuple[Skill, str] | None:
+        command, arguments, *_ = (*text.strip().split(maxsplit=1), "", "")
+        skill = self.catalog.find(command)
+        return (skill, arguments) if skill else None
+
+    async def _render(self, skill: Skill, arguments: str, node: Node) -> str:
+        template = fill(skill, arguments, self._files.root)
+        return await render(template, self._context, self._agents, node)
 
     async def _read_all(self) -> None:
         catalog = self._installed()
-        await add_repository_skills(catalog, self._workspace)
+        await add_repository_skills(catalog, self._files)
         self.catalog = catalog
 
     def _installed(self) -> SkillCatalog:

@@ -1,4 +1,4 @@
-"""Finds the user's own skills and the embedded ones, which are read on the host."""
+"""Finds the user's own skills and commands, and the embedded skills, which are read on the host."""
 
 import os
 import re
@@ -10,13 +10,16 @@ from msgspec.structs import replace
 from fuse_daemon.core.config.document import read_file
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.errors import FuseError
+from fuse_daemon.core.front_matter import MAX_BYTES, BrokenFile
+from fuse_daemon.engine.repository_files import markdown_under
 from fuse_daemon.features.skills.catalog import SkillCatalog
-from fuse_daemon.features.skills.skill import FILE_NAME, MAX_BYTES, BrokenSkill, Skill, parse_skill
+from fuse_daemon.features.skills.skill import FILE_NAME, Skill, parse_command, parse_skill
 
 EMBEDDED = Path(__file__).parent / "embedded"
 MAX_PER_DIRECTORY = 500
 _MISNAMED = re.compile(r"skills?\.(md|markdown|txt)(\.txt|\.md)?", re.IGNORECASE)
-_OTHER_AGENTS = (".claude/skills", ".grok/skills", ".agents/skills")
+COMMANDS = ".claude/commands"
+_OTHER_AGENTS = (".claude/skills", ".grok/skills", ".agents/skills", ".codex/skills")
 
 
 def installed_skills(
@@ -36,7 +39,22 @@ def installed_skills(
         if skill := _skill_in(str(directory)):
             body = skill.body.replace("{max_queries}", str(config.research.max_queries))
             catalog.add(replace(skill, body=body))
+    for name in () if remote else (COMMANDS, ".codex/prompts"):
+        _add_commands(catalog, user_home / name)
     return catalog
+
+
+def _add_commands(catalog: SkillCatalog, root: Path) -> None:
+    paths = markdown_under(root)
+    if len(paths) > MAX_PER_DIRECTORY:
+        catalog.warn(f"Only the first {MAX_PER_DIRECTORY} commands in {root} are read.")
+    for path in paths[:MAX_PER_DIRECTORY]:
+        try:
+            catalog.add(
+                parse_command(read_file(path, MAX_BYTES, follow_link=True) or b"", path, root)
+            )
+        except FuseError as error:
+            catalog.skip(path, error, "command")
 
 
 def _add_directory(catalog: SkillCatalog, root: Path) -> None:
@@ -54,14 +72,16 @@ def _add_directory(catalog: SkillCatalog, root: Path) -> None:
             if entry.is_dir() and (skill := _skill_in(directory)):
                 catalog.add(skill)
             elif entry.name == FILE_NAME:
-                catalog.skip(root, "move it into a directory of its own, named after the skill.")
+                catalog.skip(
+                    root / FILE_NAME, "move it into a directory of its own, named after the skill."
+                )
             elif entry.name.endswith(".md") and _is_skill(Path(directory)):
                 proper = root / Path(entry.name).stem / FILE_NAME
                 catalog.warn(f"{root / entry.name} is not read. Move it to {proper}.")
         except FuseError as error:
-            catalog.skip(root / entry.name, error)
+            catalog.skip(root / entry.name / FILE_NAME, error)
         except OSError as error:
-            catalog.skip(root / entry.name, f"{error.strerror}.")
+            catalog.skip(root / entry.name / FILE_NAME, f"{error.strerror}.")
 
 
 def _skill_in(directory: str) -> Skill | None:
@@ -86,7 +106,7 @@ def _is_skill(file: Path) -> bool:
 def skill_file_among(names: list[str]) -> str:
     found = min((name for name in names if name.lower() == FILE_NAME.lower()), default="")
     if not found and (near := next(filter(_MISNAMED.fullmatch, names), None)):
-        raise BrokenSkill(f"rename {near} to {FILE_NAME}.")
+        raise BrokenFile(f"rename {near} to {FILE_NAME}.")
     return found
 
 
@@ -94,5 +114,5 @@ def skill_file_among(names: list[str]) -> str:
 def _read(directory: str, name: str, has_files: bool, version: tuple[int, ...]) -> Skill:
     content = read_file(Path(directory, name), MAX_BYTES, follow_link=True)
     if content is None:
-        raise BrokenSkill("it has just been removed.")
+        raise BrokenFile("it has just been removed.")
     return parse_skill(content, Path(directory), has_files=has_files)

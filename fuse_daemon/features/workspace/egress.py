@@ -45,6 +45,8 @@ class Egress:
         self.reply_listeners: list[ReplyListener] = []
         # Each is called as a command starts.
         self.command_listeners: list[Callable[[Sandbox], None]] = []
+        # Those of the loop's other sandboxes, in which a repository's MCP servers run.
+        self.siblings: list[Egress] = []
         self._forwarder: PortForwarder | None = None
         self._forwarder_ready: anyio.Event | None = None
         self._tags = itertools.count(1)
@@ -137,7 +139,8 @@ class Egress:
     def close_tunnels(self) -> list[Target]:
         """Ends each connection that the broker does not open. The next one is judged anew."""
         guards = (self._unowned, *self._guards.values())
-        return [target for guard in guards for target in guard.close_tunnels()]
+        closed = [target for guard in guards for target in guard.close_tunnels()]
+        return closed + [target for other in self.siblings for target in other.close_tunnels()]
 
     async def announce_reply(self, request: BrokeredRequest, call: CallContext) -> None:
         host = self._broker.host_for(request.target) if self._broker else None

@@ -1,8 +1,7 @@
 """Adds the sandbox, `bash` and the file tools to a loop."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
@@ -11,7 +10,9 @@ from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import Event, Json
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.extension import LoopExtension, Operation
-from fuse_daemon.engine.tool import Tool
+from fuse_daemon.engine.tool import CallContext, Tool
+from fuse_daemon.engine.workspace_access import Program, ProgramResult, ServerProcess
+from fuse_daemon.features.workspace import programs
 from fuse_daemon.features.workspace.access import AccessGrants
 from fuse_daemon.features.workspace.access_tool import RequestAccess
 from fuse_daemon.features.workspace.bash_tool import Bash
@@ -33,14 +34,13 @@ from fuse_daemon.features.workspace.port_offers import PortOffers
 from fuse_daemon.features.workspace.supervisor import SandboxSupervisor
 from fuse_sandbox.live import Job, Sandbox
 
-MAX_INSTRUCTION_BYTES = 32 << 10
 _WARM_UP_SECONDS = 0.25
 
 
 class Workspace(LoopExtension):
     def __init__(self, context: LoopContext, *, stdio: tuple[int, ...] = ()) -> None:
         self.root = repository_top(context)
-        self._context = context
+        self.context = context
         self._shared: list[Path] = []
         self._stdio = stdio
         self.egress = egress = Egress(context)
@@ -74,31 +74,13 @@ class Workspace(LoopExtension):
     async def read_file(self, path: Path | str, limit: int = 256 << 10) -> bytes:
         return await self._files.operate("read_bytes", str(path), limit)
 
-    async def list_directory(self, path: Path | str) -> list[str]:
-        names = await self._files.operate("names", str(path))
-        return [os.fsdecode(name) for name in names.split(b"\0") if name]
+    async def run_program(
+        self, program: Program, input: bytes, timeout: float, call: CallContext
+    ) -> ProgramResult:
+        return await programs.run_program(self.shell, program, input, timeout, call)
 
-    async def instructions(self) -> str:
-        """Each AGENTS.md from the repository's top down. The nearest is the last to be cut."""
-        workspace, room = self._context.workspace, MAX_INSTRUCTION_BYTES
-        sections: list[str] = []
-        for directory in (workspace, *workspace.parents):
-            path = directory / "AGENTS.md"
-            if not directory.is_relative_to(self.root) or not os.path.lexists(path):
-                continue
-            await self._start()
-            try:
-                content = await self.read_file(path, room + 1)
-            except FuseError as error:
-                await self._context.notice(f"{path} was not read. {error}")
-                continue
-            if len(content) > room:
-                limit = f"{MAX_INSTRUCTION_BYTES >> 10} KiB"
-                await self._context.notice(f"{path} was cut, as instructions hold {limit} at most.")
-            if text := content[:room].decode("utf-8-sig", "replace").replace("\r\n", "\n").strip():
-                sections.insert(0, f"Project instructions from {path}:\n{text}")
-            room -= len(content[:room])
-        return "\n\n".join(sections)
+    def open_server(self, program: Program) -> AbstractAsyncContextManager[ServerProcess]:
+        return programs.open_server(self.context, program, self._open_sibling)
 
     def observe(self, event: Event) -> None:
         self._job_table.observe(event)
@@ -106,7 +88,7 @@ class Workspace(LoopExtension):
 
     async def begin_request(self) -> None:
         await self._job_table.report_lost()
-        if self._context.config.sandbox.enabled and not Sandbox.has_worked:
+        if self.context.config.sandbox.enabled and not Sandbox.has_worked:
             await self._start()
         else:
             # Known to work here: a quick answer then costs no sandbox at all.
@@ -127,6 +109,19 @@ class Workspace(LoopExtension):
         await self._supervisor.aclose()
         self.egress.close()
 
+    @asynccontextmanager
+    async def _open_sibling(
+        self, context: LoopContext, stdio: tuple[int, ...]
+    ) -> AsyncIterator[CommandRunner]:
+        sibling = Workspace(context, stdio=stdio)
+        self.egress.siblings.append(sibling.egress)
+        try:
+            yield sibling.shell
+        finally:
+            self.egress.siblings.remove(sibling.egress)
+            with anyio.CancelScope(shield=True):
+                await sibling.aclose()
+
     def _lay_out(self) -> SandboxLayout:
         context = self._grants.widened()
         network = self.egress.network(context.config)
@@ -139,7 +134,7 @@ class Workspace(LoopExtension):
     def _start_after(self, seconds: float) -> None:
         self._warming.cancel()
         self._warming = anyio.CancelScope()
-        self._context.tasks.start_soon(self._warm_up, self._warming, seconds)
+        self.context.tasks.start_soon(self._warm_up, self._warming, seconds)
 
     async def _warm_up(self, scope: anyio.CancelScope, seconds: float) -> None:
         # The first tool call reports a failure.
@@ -154,4 +149,4 @@ class Workspace(LoopExtension):
 
     async def _list_jobs(self, _: Json) -> Json:
         jobs = [{"pid": job.pid, "command": job.command} for job in await self._jobs()]
-        return {"jobs": self._context.secrets.redact([*self._job_table.describe(), *jobs])}
+        return {"jobs": self.context.secrets.redact([*self._job_table.describe(), *jobs])}

@@ -15,7 +15,7 @@ from fuse_policy.types import Call, GateDecision, Layer, Place, Settings, Verdic
 # These layers speak only where the policy asks.
 _AFTER_AN_ASK = {Layer.CLASSIFIER, Layer.CACHE, Layer.VALVE, Layer.HUMAN, Layer.UNATTENDED}
 # These judge by more than the config and the call.
-_NOT_REPLAYED = {Layer.MEDIATION, Layer.CHECKPOINT, Layer.FLOW_GUARD}
+_NOT_REPLAYED = {Layer.MEDIATION, Layer.HOOK, Layer.CHECKPOINT, Layer.FLOW_GUARD}
 
 
 def policy_verdict(record: Json) -> Verdict | None:

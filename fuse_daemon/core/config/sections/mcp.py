@@ -62,8 +62,9 @@ class McpServer(Section):
     transport: Annotated[Literal["stdio", "streamable-http", "http", "sse"], AnyCase] = "stdio"
     command: tuple[str, ...] = ()
     url: Url = ""
-    # `${VAR}` is still unexpanded here.
+    # `${VAR}` is still unexpanded in these two.
     env: dict[str, SecretStr] = Field(default_factory=dict)
+    headers: dict[str, SecretStr] = Field(default_factory=dict)
     audience: str = ""
     scopes: tuple[str, ...] = ()
     auth: McpAuth = McpAuth()
@@ -110,7 +111,7 @@ class McpServer(Section):
         if self.transport == "stdio":
             in_arguments = any(map(credentials_in, self._arguments()))
             return bool(self.env) or in_arguments or self.sandbox != McpSandbox()
-        own_login = self.auth.type != "none" and not self.auth.delegates
+        own_login = bool(self.headers) or (self.auth.type != "none" and not self.auth.delegates)
         return own_login or "@" in self.url or "?" in self.url or bool(self._path_keys())
 
 

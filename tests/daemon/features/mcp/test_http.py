@@ -253,3 +253,16 @@ async def test_a_newer_server_under_the_old_transport_is_told_the_right_one(tmp_
         entry = {"name": "s", "url": f"{url}/mcp", "transport": transport} | PATIENT
         async with attached(tmp_path, entry) as mcp:
             assert "most servers need `streamable-http`" in mcp.notices[0]
+
+
+async def test_headers_are_expanded_sent_and_kept_secret(tmp_path):
+    requests, headers = [], {"X-Api-Key": "${KEY}", "X-Team": "${TEAM:-blue}"}
+    with serve(recording(mirror().streamable_http_app(), requests)) as url:
+        wrong = entry(url, name="wrong", headers={"X-Key": "${LINES}"})
+        environment = {"KEY": "an-ordinary-looking-value", "LINES": "a\r\nHost: b"}
+        servers = entry(url, headers=headers), wrong
+        async with attached(tmp_path, *servers, environment=environment) as loop:
+            assert loop.secrets.found_in("an-ordinary-looking-value")
+            assert "one line of ASCII" in (await loop.servers())["wrong"]["error"]
+    sent = {(request["x-api-key"], request["x-team"]) for request in requests}
+    assert sent == {("an-ordinary-looking-value", "blue")}

@@ -186,11 +186,12 @@ async def test_arguments_that_json_cannot_carry_are_refused(tmp_path, value):
 
 def test_without_servers_the_sdk_is_never_imported():
     program = """
-import sys, types, anyio
+import sys, anyio
 import fuse_daemon.app.service, fuse_daemon.api.net.jwks
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.features.mcp.extension import McpServers
-part = McpServers(types.SimpleNamespace(config=Config()))
+from unittest.mock import AsyncMock, Mock
+part = McpServers(Mock(config=Config()), Mock(), AsyncMock(status=None))
 print(anyio.run(part.operations()["loop.mcp"], {}), part.tools())
 print({"mcp", "mcp_types", "httpx2", "jwt", "jsonschema"} & set(sys.modules))
 """

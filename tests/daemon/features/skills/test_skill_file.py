@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fuse_daemon.core.front_matter import MAX_BYTES, BrokenFile
 from fuse_daemon.features.skills.catalog import SkillCatalog
-from fuse_daemon.features.skills.skill import MAX_BYTES, BrokenSkill, parse_skill
+from fuse_daemon.features.skills.skill import parse_skill
 
 
 def parse(text):
@@ -81,7 +82,7 @@ def test_name_and_command_have_defaults(field, name, command):
     ids=range(11),
 )
 def test_a_broken_skill_says_what_to_fix(text, says):
-    with pytest.raises(BrokenSkill) as caught:
+    with pytest.raises(BrokenFile) as caught:
         parse(text)
     assert says in str(caught.value)
 
@@ -104,7 +105,7 @@ pieces = st.sampled_from(["name:", "description:", "slash_command:", "\n", "\n  
 def test_any_front_matter_loads_or_is_called_broken(front_matter):
     try:
         skill = parse(f"---\ndescription: d\n{front_matter}\n---\nb")
-    except BrokenSkill:
+    except BrokenFile:
         return
     assert (skill.name + skill.command).isprintable()
     assert skill.command.split() == [skill.command]

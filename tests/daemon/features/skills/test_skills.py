@@ -7,6 +7,7 @@ from fuse_client.shell.commands import BUILT_IN
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.principal import LOCAL_USER, Principal
 from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.engine.agent.roster import AgentRoster
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.features.skills.catalog import SHELL_COMMANDS
@@ -53,7 +54,7 @@ def skills(tmp_path, notices):
         )
         shared = []
         workspace = SimpleNamespace(root=context.workspace, share_read_only=shared.extend)
-        skills = Skills(context, workspace)
+        skills = Skills(context, workspace, AgentRoster())
         skills.read_roots = tuple(shared)
         return skills
 

@@ -1,0 +1,1 @@
+"""Named subagents, from `.claude/agents`."""

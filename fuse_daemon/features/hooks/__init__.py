@@ -1,0 +1,1 @@
+"""Hooks: the user's commands that run around a tool call, on a prompt, at start and at stop."""
