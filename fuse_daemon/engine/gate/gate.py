@@ -24,6 +24,7 @@ from fuse_daemon.engine.gate.recorder import GatedCall, Recorder
 from fuse_daemon.engine.tool import CallContext, Objection, Ruling
 from fuse_policy.flow import guard_flow
 from fuse_policy.judge import judge
+from fuse_policy.patterns import HTTP
 from fuse_policy.types import Call, Concern, GateDecision, Layer, Mode, Settings, Verdict
 from fuse_proto.tools import edited_paths, traits_of
 
@@ -137,8 +138,8 @@ class LoopGate(Struct):
             judged = judge(call, settings, place, grants)
             return guard_flow(call, judged, settings, place, grants, flow.state) if flow else judged
 
-        # An MCP call is judged by its name, which is quicker than the hop to the thread.
-        quick = call.tool.startswith("mcp:")
+        # These need no parser or disk, so judging them is quicker than the hop to the thread.
+        quick = call.tool.startswith("mcp:") or call.tool == HTTP
         return work() if quick else await asyncio.wrap_future(JUDGING.submit(work))
 
     async def _suggest_profile(self, case: GatedCall, settings: Settings) -> None:
