@@ -4,8 +4,9 @@ import pytest
 
 from tests.support.flow_scenarios import DROP, PAGE, SOURCES, fetch, subagent
 from tests.support.flow_world import flow_world
-from tests.support.harness import Rpc, payloads, wait_for
+from tests.support.harness import FUSE, Rpc, payloads, wait_for
 from tests.support.scripted_model import call, say
+from tests.support.terminal import Terminal
 
 
 @pytest.fixture(scope="module")
@@ -89,3 +90,15 @@ def test_policy_check_judges_as_if_marked(world):
     assert (verdict(), verdict("--marked")) == ("allow", "ask")
     world.trust(False)
     assert verdict() == "ask"
+
+
+def test_the_shell_shows_the_mark(world):
+    world.allow_everything()
+    world.trust()
+    (tool, args), source = SOURCES["issue"]
+    world.model.script(call(tool, **args), call("web_fetch", url=f"{DROP}/composed"))
+    with Terminal([FUSE], env=world.fuse.env, cwd=world.fuse.workspace, columns=140) as shell:
+        shell.wait_for("mode: auto")
+        assert "outside text" not in shell.screen()
+        shell.enter("Read the issue.")
+        shell.wait_for("(outside text: sending asks)", "Allow web_fetch?", source)
