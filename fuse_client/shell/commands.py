@@ -169,6 +169,7 @@ class Commands:
     async def _trust(self) -> None:
         workspace = self._conversation.state.facts["workspace"]
         await run_in_terminal(lambda: ask_for_trust(workspace), in_executor=True)
+        await self._conversation.refresh()
 
     async def _undo(self) -> None:
         await self._rewinds.undo()
