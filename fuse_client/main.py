@@ -24,12 +24,12 @@ TRUSTED_COMMANDS = (
     "trust",
     "undo",
 )
-_IN_WORK_TREES = ("undo", "rewind", "review", "diff")
+IN_WORK_TREES = ("undo", "rewind", "review", "diff")
 TRUSTED_DAEMON_ACTIONS = ("run", "install", "uninstall")
-_WITH_OWN_FLAGS = ("review", "rewind")
+WITH_OWN_FLAGS = ("review", "rewind")
 CLIENT_COMMANDS = (
     *("attach", "completion", "daemon", "help", "sessions", "shell", "version"),
-    *_WITH_OWN_FLAGS,
+    *WITH_OWN_FLAGS,
 )
 
 
@@ -64,7 +64,7 @@ def _dispatch(argv: list[str]) -> int:
         from fuse_client.commands import completion
 
         return completion.run(rest, TRUSTED_COMMANDS + CLIENT_COMMANDS)
-    if command in _IN_WORK_TREES and any("-worktree" in word for word in rest):
+    if command in IN_WORK_TREES and any("-worktree" in word for word in rest):
         from fuse_client.daemon.worktree import enter
 
         rest = enter(rest, change_directory=command in TRUSTED_COMMANDS)
@@ -73,9 +73,9 @@ def _dispatch(argv: list[str]) -> int:
         os.execv(sys.executable, trusted_argv(command, *rest))
     if command == "daemon" and rest and rest[0] in TRUSTED_DAEMON_ACTIONS:
         os.execv(sys.executable, trusted_argv(command, *rest))
-    if command == "help" and len(rest) == 1 and rest[0] in _WITH_OWN_FLAGS:
+    if command == "help" and len(rest) == 1 and rest[0] in WITH_OWN_FLAGS:
         command, rest = rest[0], ["--help"]
-    if command in _WITH_OWN_FLAGS:
+    if command in WITH_OWN_FLAGS:
         from importlib import import_module
 
         return int(import_module(f"fuse_client.commands.{command}").run(rest))

@@ -3,12 +3,18 @@
 import importlib
 import re
 import shlex
+from argparse import ArgumentParser
 
 import pytest
 
-from fuse_client.main import CLIENT_COMMANDS, TRUSTED_COMMANDS, TRUSTED_DAEMON_ACTIONS
+from fuse_client.main import (
+    CLIENT_COMMANDS,
+    IN_WORK_TREES,
+    TRUSTED_COMMANDS,
+    TRUSTED_DAEMON_ACTIONS,
+    WITH_OWN_FLAGS,
+)
 from fuse_client.options import parse, split_command
-from fuse_daemon.app.commands.arguments import CommandParser
 from fuse_daemon.core.config.load import load_config
 from fuse_daemon.features.skills.skill import parse_skill
 from tests.support.doc_examples import FENCE, PAGES, ROOT, blocks, example, run_script
@@ -20,7 +26,8 @@ COMMANDS = TRUSTED_COMMANDS + CLIENT_COMMANDS
 INVOCATION = re.compile(
     r"""(?:^|^\$ |\| |&& |\$\(|^\w+=\S+ )fuse ((?:"[^"]*"|'[^']*'|(?!2>)[^"'|&>)#\\\n])+)""", re.M
 )
-PLACEHOLDERS = {"SEQ": "1", "DATE": "2026-01-31", "MODE": "auto", "M": "auto"}
+PLACEHOLDERS = {"SEQ": "1", "DATE": "2026-01-31", "MODE": "auto", "M": "auto", "N": "1"}
+PLACEHOLDERS |= {"ID": "3fa9", "SIDE": "files", "PROFILE": "careful"}
 
 
 def invocations():
@@ -43,16 +50,17 @@ def parse_only(monkeypatch, tmp_path):
     monkeypatch.setenv("FUSE_HOME", str(tmp_path))
     for name in ("parse_args", "parse_intermixed_args"):
 
-        def stop(parser, argv, real=getattr(CommandParser, name)):  # noqa: B008
+        def stop(parser, argv, real=getattr(ArgumentParser, name)):  # noqa: B008
             real(parser, argv)
             raise Parsed
 
-        monkeypatch.setattr(CommandParser, name, stop)
+        monkeypatch.setattr(ArgumentParser, name, stop)
 
     def run(command, arguments):
-        module = importlib.import_module(f"fuse_daemon.app.commands.{command.replace('-', '_')}")
+        package = "fuse_client" if command in WITH_OWN_FLAGS else "fuse_daemon.app"
+        module = importlib.import_module(f"{package}.commands.{command.replace('-', '_')}")
         with pytest.raises((Parsed, SystemExit)) as stopped:
-            module.main(arguments)
+            (module.run if command in WITH_OWN_FLAGS else module.main)(arguments)
         return stopped.value
 
     return run
@@ -82,7 +90,10 @@ def test_each_config_loads_without_a_warning(tmp_path, config):
 def test_each_command_line_is_accepted(line, parse_only, capsys):
     words = [PLACEHOLDERS.get(word, word) for word in shlex.split(re.sub(r"[][]", "", line))]
     command, rest = split_command(words, COMMANDS)
-    if command in TRUSTED_COMMANDS or (command == "daemon" and {*rest} & {*TRUSTED_DAEMON_ACTIONS}):
+    if command in IN_WORK_TREES and "--worktree" in rest:
+        del rest[(at := rest.index("--worktree")) : at + 2]
+    has_own_parser = command in TRUSTED_COMMANDS + WITH_OWN_FLAGS
+    if has_own_parser or (command == "daemon" and {*rest} & {*TRUSTED_DAEMON_ACTIONS}):
         stopped = parse_only(command, rest)
         # Prose may name a command and leave out its arguments.
         named_only = "arguments are required" in capsys.readouterr().err and "--" not in line
