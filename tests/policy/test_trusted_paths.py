@@ -32,3 +32,22 @@ def test_installed_packages_are_removed_whatever_they_ship(gate):
     gate.add("node_modules/a/.env", "docs/.env")
     assert gate.bash("rm -rf node_modules", trust_sandbox=True).verdict == "allow"
     assert gate.bash("rm -rf docs", trust_sandbox=True).verdict == "ask"
+
+
+def test_a_missing_environment_file_is_made_from_its_template(gate):
+    gate.add(".env.example", "docs/.env.example", "docs/.env")
+    (gate.workspace / "src/.env.example").symlink_to("../docs/.env")
+    for command in ("cp .env.example .env", "[ -f .env.local ] || cp -n .env.example .env.local"):
+        assert gate.bash(command, trust_sandbox=True).verdict == "allow", command
+        assert gate.bash(command).verdict == "ask"
+    for command in (
+        "cp docs/.env.example docs/.env",
+        "cp src/.env.example src/.env",
+        "cp README.md .env",
+        "cp .env.example .envrc",
+        "cp -s .env.example .env",
+        "cp .env.example ../.env",
+        "cd .. && cp .env.example .env",
+        "cp .env.example .env && cat .env",
+    ):
+        assert gate.bash(command, trust_sandbox=True).verdict == "ask", command

@@ -11,6 +11,9 @@ from fuse_policy.programs.effects import Effects
 from fuse_policy.programs.guesses import may_be_a_wipe
 from fuse_policy.programs.table import CommandLine
 
+_ENVIRONMENT_TEMPLATE = re.compile(r"\.env(?:\.\w+)*\.(?:example|sample|template|dist)")
+_ENVIRONMENT_FILE = re.compile(r"\.env(?:\.\w+)*")
+
 
 def remove(effects: Effects, target: Argument, recursive: bool) -> None:
     path = effects.path(target)
@@ -52,6 +55,8 @@ def _remove(effects: Effects, line: CommandLine) -> None:
 
 def _copy(effects: Effects, line: CommandLine) -> None:
     moves = line.name != "cp"
+    if not moves and _copy_template(effects, line):
+        return
     deep = moves or line.has("-r", "-R", "-a", "-d", "-P", "--recursive", "--archive")
     deep |= line.has("--no-dereference", "--preserve")
     sources, target = _sources_and_target(effects, line)
@@ -72,6 +77,27 @@ def _copy(effects: Effects, line: CommandLine) -> None:
             landing = effects.path(arrival)
             if landing and os.path.isdir(landing) and effects.files.has_links(landing):
                 effects.gray("links", f"The links in {quote(arrival.text)} may lead anywhere.")
+
+
+def _copy_template(effects: Effects, line: CommandLine) -> bool:
+    """Judges `cp .env.example .env` where there is no `.env`: no secret is read or replaced."""
+    files = effects.files
+    flags = {each.text for each in line.arguments if each.text.startswith("-")}
+    paths = [effects.path(each) for each in line.operands if each.fixed]
+    if not files.trusts_sandbox or flags - {"-n", "-f", "-v"} or len(line.operands) != 2:
+        return False
+    if len(real := [files.resolve(path, follow_last=False) for path in paths if path]) != 2:
+        return False
+    (folder, template), (target_folder, name) = map(os.path.split, real)
+    named = _ENVIRONMENT_TEMPLATE.fullmatch(template) and _ENVIRONMENT_FILE.fullmatch(name)
+    if not named or folder != target_folder or os.path.lexists(real[1]):
+        return False
+    # The template's place stands in for the copy's, whose name alone would make it a secret.
+    effects.use("read", line.operands[0])
+    effects.note(files.write(real[0], follow_last=False))
+    effects.gray("template", f"It makes {quote(name)} from its template.")
+    effects.written.append(real[1])
+    return True
 
 
 def _arrivals(
