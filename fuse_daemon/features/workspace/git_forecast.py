@@ -24,6 +24,9 @@ MAX_TRANSFERS = 8
 _MAX_NESTING = 3
 _BASH = tree_sitter.Language(tree_sitter_bash.language())
 _COMPUTED = re.compile(r"[$`]")
+_PRINTS_BRANCH = re.compile(
+    r"\$\(git (?:branch --show-current|(?:rev-parse --abbrev-ref|symbolic-ref --short) HEAD)\)"
+)
 _CHANGES_BRANCH = {"switch", "checkout", "branch", "rebase"}
 
 
@@ -48,6 +51,9 @@ def forecast(
         if "git" not in programs or words[0] in ("echo", "printf"):
             continue
         arguments = words[programs.index("git") + 1 :]
+        if "push" in arguments and "-C" not in arguments:
+            # So that the prompt names the branch, and the yes covers no other.
+            arguments = ["HEAD" if _PRINTS_BRANCH.fullmatch(word) else word for word in arguments]
         if call := invocation.parse(arguments, str(directory)):
             top = real(call.directory)
             dot_gits = (folder / ".git" for folder in (top, *top.parents))

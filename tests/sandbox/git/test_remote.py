@@ -122,6 +122,8 @@ async def test_a_script_gets_nothing_without_the_gates_decision(repo, http):
     [
         ("git tag v; timeout 60 git push -u origin HEAD 2>&1 | tail -3", "pushes main to origin ("),
         ("git switch -qc x && git push -u origin HEAD", "checked out by then to origin"),
+        ('git push -u origin "$(git branch --show-current)"', "pushes main to origin ("),
+        ("git switch -qc x && git push origin $(git rev-parse --abbrev-ref HEAD)", "by then to"),
         ('mkdir d; cd d && git push -f origin "$(echo main)"', "force-pushes $(echo main) to"),
         ("bash -c 'git push origin main && git fetch'", "It fetches the tracked branches"),
         ("git remote add new {}/./r.git && git push new main", "The agent chose that address."),
