@@ -24,7 +24,7 @@ def adapt_schema(schema: Json, names: ArgumentNames) -> tuple[Json, list[str]]:
     try:
         if found := [key for key in _NOT_AT_THE_TOP if key in schema]:
             changes.append(f"its top-level `{found[0]}` is merged into one object")
-            schema = _TopMerger(schema).merge(schema)
+            schema = _TopMerger(schema, names).merge(schema)
         if schema.get("type") not in ("object", None) and "object" not in schema["type"]:
             raise UnusableSchema
         renamed: list[str] = []
@@ -39,8 +39,8 @@ def adapt_schema(schema: Json, names: ArgumentNames) -> tuple[Json, list[str]]:
 class _TopMerger:
     """Makes one object that allows whatever any of the alternatives does."""
 
-    def __init__(self, root: Json) -> None:
-        self._root = root
+    def __init__(self, root: Json, names: ArgumentNames) -> None:
+        self._root, self._names = root, names
         self._parts_left = _MAX_MERGED_PARTS
 
     def merge(self, schema: Json) -> Json:
@@ -59,7 +59,8 @@ class _TopMerger:
             required += [name for name in needs[0] if all(name in need for need in needs)]
             properties = _any_of(options) | properties
             if any(need != needs[0] for need in needs):
-                choices = "; or ".join(", ".join(need) or "none" for need in needs)
+                lists = (", ".join(map(self._names.legal, need)) for need in needs)
+                choices = "; or ".join(each or "none" for each in lists)
                 hint = f"Required arguments: {choices}."
                 merged["description"] = f"{merged.get('description', '')} {hint}".strip()
         return merged | {"properties": properties, "required": [*dict.fromkeys(required)]}

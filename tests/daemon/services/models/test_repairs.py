@@ -40,6 +40,12 @@ def test_alternatives_at_the_top_become_one_object():
     assert schema["description"] == "Required arguments: kind, id; or kind, url."
 
 
+def test_the_required_alternatives_are_listed_by_the_names_that_the_model_sees():
+    options = [{"properties": {name: TEXT}, "required": [name]} for name in ("id", "filter[name]")]
+    (schema,) = adapted(oneOf=options)
+    assert schema["description"] == "Required arguments: {}; or {}.".format(*schema["properties"])
+
+
 @pytest.mark.parametrize(
     "schema",
     [
