@@ -19,7 +19,9 @@ def summary(tool: str, args: object) -> str:
         return one_line(("apply_patch: " if TOOLS[tool].runs else "") + describe(patch[0]))
     if tool not in TOOLS:
         return one_line(json.dumps(args, ensure_ascii=False)) if args else ""
-    return one_line(" ".join(str(args[name]) for name in TOOLS[tool].subject if args.get(name)))
+    values = (args[name] for name in TOOLS[tool].subject if args.get(name))
+    words = (word for value in values for word in (value if isinstance(value, list) else [value]))
+    return one_line(" ".join(map(str, words)))
 
 
 def text_lines(text: str) -> list[str]:

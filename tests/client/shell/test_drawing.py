@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fuse_client.daemon.wire import LineDecoder
 from fuse_client.display import asks
-from fuse_client.display.calls import diff_lines
+from fuse_client.display.calls import diff_lines, summary
 from fuse_client.display.style import Paint, clip
 from fuse_client.shell.blocks import BlockSplitter, MarkdownBlock
 from fuse_client.shell.markdown import render
@@ -167,3 +167,8 @@ def test_no_field_of_an_approval_reaches_the_terminal_raw(text):
         "options": ["always"],
     }
     assert all(line.isprintable() for line in [asks.title(ask), *asks.approval_lines(ask, PLAIN)])
+
+
+def test_a_calls_line_shows_a_list_as_its_items():
+    args = {"reason": "For the tests.", "read": ["~/data", "~/more"], "host_port": 5432}
+    assert summary("request_access", args) == "~/data ~/more 5432"
