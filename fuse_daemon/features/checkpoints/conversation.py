@@ -83,7 +83,8 @@ class ConversationLog(Struct, frozen=True):
     def _irreversible(self, since: int) -> Iterator[str]:
         calls: dict[tuple[str, str], Json] = {}
         unprotected: set[tuple[str, str]] = set()
-        for event in surviving(self.events):
+        # With the events that were rewound, since their effects stay.
+        for event in self.events:
             match data := event.data:
                 case ToolCalled() if event.seq >= since:
                     calls[event.node_id, data.id] = data.args
