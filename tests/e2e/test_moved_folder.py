@@ -15,7 +15,11 @@ def test_it_goes_on_in_a_renamed_folder_and_in_a_copy_only_when_told(fuse, model
     old.mkdir()
     for flags in (["--continue"], ["--resume", loop_id]):
         assert f"{old}, which is another folder" in fuse.run(*flags, "go on", code=1).stderr
-    old.rmdir()
+    (old / "first.txt").write_text("1")
+    assert "No loop has run" in fuse.run("undo", "--yes", code=1).stderr
+    model.script(call("write_file", path="other.txt", content="1"), say("Other."))
+    fuse.run("--mode", "auto", "another project")
+    shutil.rmtree(old)
 
     assert "first.txt" in fuse.run("diff", cwd=new).stdout
     fuse.run("undo", "--yes", cwd=new)
@@ -39,3 +43,11 @@ def test_it_goes_on_in_a_renamed_folder_and_in_a_copy_only_when_told(fuse, model
     model.script(say("Third."))
     fuse.run("--continue", "go on", cwd=copy)
     assert f"Working directory: {copy}\n" in model.requests[-1]["messages"][0]["content"]
+
+
+def test_commands_at_the_top_name_the_subfolder_in_which_a_task_ran(fuse, model):
+    (source := fuse.workspace / "my src").mkdir()
+    model.script(call("write_file", path="new.txt", content="1"), say("Done."))
+    fuse.run("--mode", "auto", "write it", cwd=source)
+    assert "cd 'my src' && fuse undo" in fuse.run("undo", "--yes", code=1).stderr
+    assert f"ran in '{source}'" in fuse.run("review", code=1).stderr

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import signal
 import sys
 from argparse import Namespace
@@ -14,9 +15,12 @@ from fuse_daemon.app.conversations import checkpoints_of
 from fuse_daemon.core.errors import FuseError, NotFound
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.engine.hosting.moves import nearby
+from fuse_daemon.features.checkpoints.location import has_steps
 from fuse_daemon.features.checkpoints.planner import RevertPlanner
 from fuse_daemon.features.checkpoints.revert import Revert
 from fuse_daemon.services.storage import open_store
+from fuse_daemon.services.store.base import Store
 from fuse_proto.local import fuse_home
 from fuse_proto.text import one_line
 
@@ -38,9 +42,11 @@ async def _undo(options: Namespace) -> int:
     home, workspace = Path(fuse_home()), Path.cwd()
     manager = checkpoints_of(home, workspace)
     async with open_store(home, os.environ.get("FUSE_PG_DSN")) as (store, _):
+        await _point_to_later_change(store, home, workspace)
         if not manager.store.exists():
             owner = LOCAL_USER.tenant, LOCAL_USER.subject
-            if not await store.list_loops(*owner, workspace=str(workspace), limit=1):
+            records = await store.list_loops(*owner, workspace=str(workspace), limit=1)
+            if not nearby(records, workspace):
                 raise NotFound(
                     "No loop has run in this directory. `fuse sessions` lists the others."
                 )
@@ -60,6 +66,17 @@ async def _undo(options: Namespace) -> int:
             done = await _apply(revert)
             _show(done["lines"])
             return 0 if done["whole"] and not plan["incomplete"] else 1
+
+
+async def _point_to_later_change(store: Store, home: Path, workspace: Path) -> None:
+    """A task that started in a folder above or below has that folder's checkpoints."""
+    for record in nearby(await store.list_loops(LOCAL_USER.tenant, LOCAL_USER.subject), workspace):
+        if has_steps(home, folder := Path(record.workspace), record.id):
+            if folder != workspace:
+                command = f"cd {shlex.quote(os.path.relpath(folder, workspace))} && fuse undo"
+                hint = f"The latest task that changed something started elsewhere. Use: {command}"
+                print(f"fuse: {one_line(hint)}", file=sys.stderr)
+            return
 
 
 async def _apply(revert: Revert) -> Json:

@@ -1,6 +1,8 @@
 """Follows a conversation's folder when it is renamed, and never mistakes another for it."""
 
 import os
+import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -65,10 +67,24 @@ async def latest_in(store: Store, directory: str) -> LoopRecord:
     if found := moved or by_path:
         return found[0]
     advice = "`fuse sessions` lists them all."
+    if near := next(iter(nearby(records, Path(directory).resolve())), None):
+        advice += f" The latest nearby ran in {shlex.quote(near.workspace)}: run this there."
     lost = (r for r in records[:100] if not r.options["remote"] and not os.path.isdir(r.workspace))
     if latest := next(lost, None):
         advice += f" One ran in {latest.workspace}, which no longer exists. {_how_to_go_on(latest)}"
     raise NotFound(f"There is no loop in this directory. {advice}")
+
+
+def nearby(records: Iterable[LoopRecord], directory: Path) -> list[LoopRecord]:
+    """Those that ran in a directory, below it, or above it."""
+    folders = ((record, Path(record.workspace)) for record in records)
+    return [
+        record
+        for record, folder in folders
+        if (folder.is_relative_to(directory) or directory.is_relative_to(folder))
+        and not record.options["remote"]
+        and _is_in_place(record)
+    ]
 
 
 def _is_in_place(record: LoopRecord) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from fuse_daemon.core.folder_identity import folder_identity
+from fuse_daemon.core.worktrees import is_in_a_tree
 
 # A new format gets a new folder.
 _FOLDER = "checkpoints/v2"
@@ -29,21 +30,51 @@ class DiskUse(Struct, frozen=True):
 
 def store_of(fuse_home: Path, workspace: Path) -> Path:
     """Moves a store of the older format into place; the helper converts it at its next use."""
-    name, home = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24], fuse_home.resolve()
+    name, home = _store_name(workspace), fuse_home.resolve()
     store = home / _FOLDER / name
     if not store.exists() and (older := home / _OLDER_FOLDER / name).exists():
         with suppress(OSError):
             store.parent.mkdir(exist_ok=True)
             older.rename(store)
-    if not store.exists() and (identity := folder_identity(workspace)):
-        _follow_rename(store, identity)
+    # A work tree of fuse's keeps its store when it is removed and made again.
+    if (identity := folder_identity(workspace)) and not is_in_a_tree(workspace):
+        if not (store / f"{_FOLDER_MARK}{identity}").exists():
+            _set_aside(store)
+        if not store.exists():
+            _follow_rename(store, identity)
     return store
+
+
+def has_steps(fuse_home: Path, workspace: Path, loop_id: str) -> bool:
+    return (fuse_home / _FOLDER / _store_name(workspace) / "steps" / loop_id).exists()
+
+
+def adopt(fuse_home: Path, workspace: Path, loop_id: str) -> None:
+    """Gives a folder the store of the one that it replaced, when the user moves a loop into it."""
+    store = store_of(fuse_home, workspace)
+    for steps in store.parent.glob(f"{store.name}-*/steps/{loop_id}"):
+        with suppress(OSError):
+            steps.parents[1].rename(store)
+            for mark in store.glob(f"{_FOLDER_MARK}*"):
+                mark.unlink()
+            mark_folder(store, workspace)
 
 
 def mark_folder(store: Path, workspace: Path) -> None:
     """Records whose store it is, so that it is found again when the workspace is renamed."""
     if identity := folder_identity(workspace):
         (store / f"{_FOLDER_MARK}{identity}").touch()
+
+
+def _store_name(workspace: Path) -> str:
+    return hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24]
+
+
+def _set_aside(store: Path) -> None:
+    """Frees the path of an earlier folder's store, which that folder finds again by its mark."""
+    if (mark := next(store.glob(f"{_FOLDER_MARK}*"), None)) and not _in_use(store):
+        with suppress(OSError):
+            store.rename(store.with_name(f"{store.name}-{mark.name}"))
 
 
 def _follow_rename(store: Path, identity: str) -> None:
