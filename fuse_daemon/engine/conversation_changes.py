@@ -25,6 +25,8 @@ class ChangedFile(Struct, frozen=True):
     removed: int | None = None
     # As `git diff --binary` prints it.
     patch: str = ""
+    # It was deleted, and git's index never listed it.
+    untracked: bool = False
 
 
 class Commit(Struct, frozen=True):
@@ -56,6 +58,8 @@ class ConversationChanges(Struct, frozen=True):
 
     files: list[ChangedFile] = []
     commits: list[Commit] = []
+    # Those that a branch or tag reached before, and none does after.
+    dropped_commits: list[Commit] = []
     refs: list[MovedRef] = []
     steps: list[ChangeStep] = []
     # The patches reached their limit: one is cut short, and those after it are empty.

@@ -26,7 +26,7 @@ def file_attention(file: ChangedFile, secrets: Secrets) -> Iterator[Attention]:
         yield Attention("secret", file.path, "it holds one of your keys")
     elif looks:
         yield Attention("secret", file.path, f"it holds what looks like {looks[0]}")
-    if file.status == "deleted" and (file.ignored or not file.saved):
+    if file.status == "deleted" and (file.ignored or file.untracked or not file.saved):
         fate = "a rewind brings it back" if file.saved else "no checkpoint holds it"
         yield Attention("deleted_data", file.path, f"deleted, and not in git; {fate}")
         return
@@ -34,7 +34,9 @@ def file_attention(file: ChangedFile, secrets: Secrets) -> Iterator[Attention]:
     # Several rules may share a reason, and then their names are listed together.
     found: dict[tuple[str, str], list[str]] = {}
     for rule in TABLE["rule"]:
-        if _globs(tuple(rule["paths"])).match(f"/{file.path}"):
+        if _has_path(rule, "paths", file.path) and not _has_path(rule, "except", file.path):
+            if rule.get("last_resort") and any(kind == rule["kind"] for kind, _ in found):
+                continue
             names = _apply(rule, file.status, added, removed)
             if names is not None:
                 found.setdefault((rule["kind"], rule["reason"]), []).extend(names)
@@ -64,7 +66,7 @@ def _apply(
             return None
     if pattern := rule.get("rewritten"):
         old, new = _matching(pattern, removed), _matching(pattern, added)
-        if len(old) > len(new) or set(old) <= set(new):
+        if set(old) <= set(new) or _without_layout(removed) == _without_layout(added):
             return None
     return []
 
@@ -81,7 +83,16 @@ def _named(rule: dict[str, Any], lines: Sequence[str]) -> Iterator[tuple[str, st
 
 def _matching(pattern: str, lines: Sequence[str]) -> list[str]:
     search = re.compile(pattern).search
-    return ["".join(line.split()) for line in lines if search(line)]
+    return [_without_layout([line]) for line in lines if search(line)]
+
+
+def _without_layout(lines: Sequence[str]) -> str:
+    """Leaves out what a formatter changes."""
+    return re.sub(r"""[\s'"`,;]""", "", "".join(lines))
+
+
+def _has_path(rule: dict[str, Any], key: str, path: str) -> bool:
+    return key in rule and bool(_globs(tuple(rule[key])).match(f"/{path}"))
 
 
 @cache

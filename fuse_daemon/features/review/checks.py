@@ -14,6 +14,7 @@ _CHECK = re.compile(
     rf"(?:{_FOLDER}(?:{'|'.join(_TABLE['launchers'])}) ){{,4}}"
     rf"{_FOLDER}(?:{'|'.join(_TABLE['commands'])})(?: |$)"
 )
+_IDLE = frozenset(_TABLE["idle"])
 _BASH = Language(tree_sitter_bash.language())
 _MATCHED_CHARACTERS = 200
 _SEQUENCES = ("program", "subshell", "compound_statement")
@@ -28,7 +29,7 @@ def checks_in(line: str, exit_code: int | None) -> Iterator[tuple[str, str]]:
         if node.type == "command" and (name := node.child_by_field_name("name")):
             words = (name, *node.children_by_field_name("argument"))
             text = " ".join((word.text or b"").decode() for word in words)
-            if _CHECK.match(text[:_MATCHED_CHARACTERS]):
+            if _CHECK.match(text[:_MATCHED_CHARACTERS]) and _IDLE.isdisjoint(text.split()):
                 yield text, _result(node, exit_code, "pipefail" in line)
 
 

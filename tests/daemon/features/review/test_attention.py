@@ -32,6 +32,20 @@ def test_each_rule_finds_its_example(rule):
         ("tests/test_cart.py", "+def test_more():", "+    assert total == 3"),
         ("tests/test_cart.py", "-assert total == 3", "+    assert total == 3"),
         ("src/latest/notes.md", "-assert it"),
+        ("README.md", "+Use `@pytest.mark.skip`."),
+        ("src/db.py", "-def test_connection():"),
+        ("tests/test_cart.py", "-assert f('a') == 1", "+assert f(", '+    "a",', "+) == 1"),
+        ("tests/test_cart.py", "-from shop import assert_ok", "-# Old."),
+        (
+            "Cargo.toml",
+            '+opt-level = "3"',
+            '+description = "3D tools"',
+            "+edition.workspace = true",
+        ),
+        ("package.json", '+  "description": "2D game",', '+  "pnpm": ">=8"'),
+        ("app.py", "+max_tokens = DEFAULT_MAX_TOKENS_V2", "+access_token = oauth2_access_token"),
+        ("app.py", "+tokenizer = 'bert-base-uncased-v2'", "+token = by_sha256_digest[name]"),
+        ("app.yml", "+secretName: my-app-tls-v1", "+db: postgres://postgres:postgres@db/shop"),
     ],
 )
 def test_ordinary_changes_are_not_listed(change):
@@ -49,6 +63,10 @@ def test_ordinary_changes_are_not_listed(change):
         ),
         (("pyproject.toml", '-dependencies = ["a"]', '+dependencies = ["a", "b>=1"]'), "b"),
         (("requirements.txt", "+# pinned", "+six", "+idna>=3"), "six, idna"),
+        (("Cargo.toml", "+tokio.workspace = true"), "tokio"),
+        (("go.mod", "+replace example.com/a => ../a"), "example.com/a"),
+        (("environment.yml", "+  - numpy"), "numpy"),
+        (("Directory.Packages.props", '+<PackageVersion Include="Dapper" />'), "Dapper"),
     ],
 )
 def test_only_new_or_changed_dependencies_are_named(change, names):
@@ -58,6 +76,21 @@ def test_only_new_or_changed_dependencies_are_named(change, names):
 def test_a_commented_out_assertion_is_one_fewer():
     items = found("tests/test_cart.py", "-    assert total == 3", "+    # assert total == 3")
     assert ("tests", "it has fewer assertions than before") in items
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        ("cart_test.go", "-\tif got != 3 {", "+\tif got != 4 {"),
+        ("src/lib.rs", "-assert_eq!(total, 3);", "+assert_eq!(total, 4);"),
+        ("shop/tests.py", "-        self.assertEqual(total, 3)"),
+        ("cart.test.ts.snap", "-<b>3</b>", "+<b>4</b>"),
+        ("spec/cart_spec.rb", "+    skip 'flaky'"),
+        ("CartTest.php", "+$this->markTestSkipped();"),
+    ],
+)
+def test_a_weakened_test_is_listed_once(change):
+    assert [kind for kind, _ in found(*change)] == ["tests"]
 
 
 def test_deleted_ignored_files_are_data():
@@ -73,6 +106,12 @@ def test_deleted_ignored_files_are_data():
         (f'TOKEN = "{GITHUB_TOKEN}"', GITHUB_TOKEN),
         ("url: postgres://app:hunter2hunter2@db/shop", "hunter2hunter2"),
         ('"api_key": "0123456789abcdef0123"', "0123456789abcdef0123"),
+        ('apiKey := "0123456789abcdef0123"', "0123456789abcdef0123"),
+        ("'password' => 'dummy!pass#2024'", "dummy!pass#2024"),
+        ("secret_access_key = dummy1Dummy2/dummy3", "dummy1Dummy2/dummy3"),
+        ("DB_PASSWORD=dummy_secret_123", "dummy_secret_123"),
+        ("Authorization: Bearer 0123456789abcdef0123", "0123456789abcdef0123"),
+        ("redis://:hunter2hunter2@db", "hunter2hunter2"),
         ("-----BEGIN RSA PRIVATE KEY-----\n+MIIdummydummy\n+AAAAdummy", "AAAAdummy"),
     ],
 )

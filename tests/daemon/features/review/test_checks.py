@@ -12,6 +12,8 @@ from fuse_daemon.features.review.checks import checks_in
         *("timeout 60 go test ./...", "npm test", "pnpm -C web run build", "npx vitest run"),
         *("cargo +nightly test", "make -j4", "./gradlew :app:test", "mvn -q verify"),
         *("python3 -m unittest", "sh run_tests.sh", "./scripts/test.sh", "python test_app.py"),
+        *("uv run --with six pytest", "python3 -B -m pytest", "npm run test-unit", "yarn jest"),
+        *("./gradlew testDebugUnitTest", "php artisan test", "cargo -q test", "node test.js"),
     ],
 )
 def test_checks_are_found(command):
@@ -22,6 +24,7 @@ def test_checks_are_found(command):
     "line",
     [
         *("echo pytest", "make clean", "npm install test", "cat Makefile", "test -f x", "makes"),
+        *("pytest --version", "pytest --collect-only -q", "make deploy", "npm" + " -a" * 60),
         "git commit -m \"$(cat <<'EOF'\nmake it work\npytest passes\nEOF\n)\"",
     ],
 )
