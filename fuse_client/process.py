@@ -25,8 +25,12 @@ def work_in(directory: str) -> None:
     _chosen[:] = [directory]
 
 
+def chosen_directory() -> str:
+    return _chosen[0] if _chosen else ""
+
+
 def working_directory() -> str:
-    return _chosen[0] if _chosen else current_directory()
+    return chosen_directory() or current_directory()
 
 
 def has_terminal() -> bool:

@@ -1,7 +1,11 @@
 """The line that ends a one-shot task which changed something."""
 
+import shlex
+
 from fuse_client.daemon.wire import Json
 from fuse_client.display.style import count
+from fuse_client.process import chosen_directory
+from fuse_proto.text import one_line
 
 
 def change_summary(change: Json, loop_id: str) -> str:
@@ -9,4 +13,8 @@ def change_summary(change: Json, loop_id: str) -> str:
     facts = [f"{count(change['files'], 'file')} changed"] if change["files"] else []
     facts += [count(change["commits"], "commit")] if change["commits"] else []
     what = ", ".join(facts) or "git's state changed"
-    return f"fuse: {what}. Check it with `fuse review {loop_id[:8]}`; `fuse undo` takes it back."
+    undo = "fuse undo"
+    # Outside the task's work tree, that would take back another task.
+    if directory := chosen_directory():
+        undo = f"cd {one_line(shlex.quote(directory))} && {undo}"
+    return f"fuse: {what}. Check it with `fuse review {loop_id[:8]}`; `{undo}` takes it back."

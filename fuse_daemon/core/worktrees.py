@@ -56,9 +56,13 @@ def tree_around(fuse_home: Path, directory: Path) -> tuple[Path, TreeRecord] | N
 
 
 def is_in_a_tree(directory: Path) -> bool:
-    """For a caller that does not know fuse's home."""
+    return place_in_checkout(directory) is not None
+
+
+def place_in_checkout(directory: Path) -> Path | None:
+    """A tree's `project_directory`, for a caller that does not know fuse's home."""
     homes = (folder.parent for folder in directory.parents if folder.name == FOLDER)
-    return any(tree_around(home, directory) for home in homes)
+    return next((project_directory(h, directory) for h in homes if tree_around(h, directory)), None)
 
 
 def project_directory(fuse_home: Path, directory: Path) -> Path:

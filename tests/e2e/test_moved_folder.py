@@ -49,5 +49,5 @@ def test_commands_at_the_top_name_the_subfolder_in_which_a_task_ran(fuse, model)
     (source := fuse.workspace / "my src").mkdir()
     model.script(call("write_file", path="new.txt", content="1"), say("Done."))
     fuse.run("--mode", "auto", "write it", cwd=source)
-    assert "cd 'my src' && fuse undo" in fuse.run("undo", "--yes", code=1).stderr
+    assert f"cd '{source}' && fuse undo" in fuse.run("undo", "--yes", code=1).stderr
     assert f"ran in '{source}'" in fuse.run("review", code=1).stderr

@@ -50,6 +50,7 @@ def test_a_task_works_apart_goes_on_is_undone_and_merges(fuse, model):
     assert first.stdout.strip() == "1"
     assert f"The work is in {tree}, on fix/x." in first.stderr
     assert "git merge fix/x" in first.stderr
+    assert f"`cd {tree}/src && fuse undo`" in first.stderr
     second = fuse.run("--worktree", "fix/x", "--continue", "echo 3 >c", **start)
     assert "commit -qm b" in str(model.requests[-1])
     assert "To commit the rest" in second.stderr

@@ -46,7 +46,7 @@ async def _undo(options: Namespace) -> int:
         if not manager.store.exists():
             owner = LOCAL_USER.tenant, LOCAL_USER.subject
             records = await store.list_loops(*owner, workspace=str(workspace), limit=1)
-            if not nearby(records, workspace):
+            if not any(nearby(records, workspace)):
                 raise NotFound(
                     "No loop has run in this directory. `fuse sessions` lists the others."
                 )
@@ -69,11 +69,11 @@ async def _undo(options: Namespace) -> int:
 
 
 async def _point_to_later_change(store: Store, home: Path, workspace: Path) -> None:
-    """A task that started in a folder above or below has that folder's checkpoints."""
+    """A task that started in another folder or a work tree has that folder's checkpoints."""
     for record in nearby(await store.list_loops(LOCAL_USER.tenant, LOCAL_USER.subject), workspace):
         if has_steps(home, folder := Path(record.workspace), record.id):
             if folder != workspace:
-                command = f"cd {shlex.quote(os.path.relpath(folder, workspace))} && fuse undo"
+                command = f"cd {shlex.quote(str(folder))} && fuse undo"
                 hint = f"The latest task that changed something started elsewhere. Use: {command}"
                 print(f"fuse: {one_line(hint)}", file=sys.stderr)
             return

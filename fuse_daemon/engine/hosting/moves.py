@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fuse_daemon.core.errors import BadRequest, NotFound
 from fuse_daemon.core.folder_identity import folder_identity
 from fuse_daemon.core.principal import LOCAL_USER
-from fuse_daemon.core.worktrees import is_in_a_tree
+from fuse_daemon.core.worktrees import is_in_a_tree, place_in_checkout
 from fuse_daemon.services.store.base import LoopRecord, Store
 
 # The key in a record's `options`. A remote principal's loop has none, as the server picks its
@@ -40,6 +40,16 @@ def current_folder(record: LoopRecord, caller: Path) -> Path:
     )
 
 
+def folder_to_read(record: LoopRecord, caller: Path) -> Path:
+    """As `current_folder`, but a folder that is gone will do: its checkpoints outlive it."""
+    try:
+        return current_folder(record, caller)
+    except BadRequest:
+        if os.path.isdir(record.workspace):
+            raise
+        return Path(record.workspace)
+
+
 def move_notices(before: LoopRecord, after: LoopRecord) -> list[str]:
     if before.workspace == after.workspace:
         return []
@@ -67,7 +77,7 @@ async def latest_in(store: Store, directory: str) -> LoopRecord:
     if found := moved or by_path:
         return found[0]
     advice = "`fuse sessions` lists them all."
-    if near := next(iter(nearby(records, Path(directory).resolve())), None):
+    if near := next(nearby(records, Path(directory).resolve()), None):
         advice += f" The latest nearby ran in {shlex.quote(near.workspace)}: run this there."
     lost = (r for r in records[:100] if not r.options["remote"] and not os.path.isdir(r.workspace))
     if latest := next(lost, None):
@@ -75,16 +85,15 @@ async def latest_in(store: Store, directory: str) -> LoopRecord:
     raise NotFound(f"There is no loop in this directory. {advice}")
 
 
-def nearby(records: Iterable[LoopRecord], directory: Path) -> list[LoopRecord]:
-    """Those that ran in a directory, below it, or above it."""
-    folders = ((record, Path(record.workspace)) for record in records)
-    return [
-        record
-        for record, folder in folders
-        if (folder.is_relative_to(directory) or directory.is_relative_to(folder))
-        and not record.options["remote"]
-        and _is_in_place(record)
-    ]
+def nearby(records: Iterable[LoopRecord], directory: Path) -> Iterator[LoopRecord]:
+    """Those that ran in a directory, below or above it, or in one of its work trees."""
+
+    def is_near(folder: Path) -> bool:
+        places = folder, place_in_checkout(folder) or folder
+        return any(p.is_relative_to(directory) or directory.is_relative_to(p) for p in places)
+
+    local = (r for r in records if not r.options["remote"] and os.path.isdir(r.workspace))
+    return (r for r in local if is_near(Path(r.workspace)) and _is_in_place(r))
 
 
 def _is_in_place(record: LoopRecord) -> bool:
