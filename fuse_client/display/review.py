@@ -33,7 +33,14 @@ def review_lines(review: Json, paint: Paint, width: int) -> list[str]:
     lines.append(marked(review["status"], paint(_usage(review), "dim")))
     lines += [paint(short(review["error"]), "red")] * bool(review["error"])
 
-    attention = [f"{short(a['subject'], 30)}: {one_line(a['reason'])}" for a in review["attention"]]
+    subjects: dict[str, list[str]] = {}
+    for item in review["attention"]:
+        subjects.setdefault(one_line(item["reason"]), []).append(short(item["subject"], 30))
+    attention = []
+    for reason, names in subjects.items():
+        # Or one deleted folder would push all else off the screen.
+        names = names if len(names) <= _ROWS else [f"{names[0]} and {len(names) - 1:,} more"]
+        attention += [f"{name}: {reason}" for name in names]
     lines += section("Read first", attention, _ATTENTION_ROWS, "yellow")
     # Those that did not pass come first, and then the latest.
     checks = sorted(
@@ -41,7 +48,7 @@ def review_lines(review: Json, paint: Paint, width: int) -> list[str]:
     )
     rows = [marked(c["result"], f"{short(c['command'], 50)} {_remarks(c, paint)}") for c in checks]
     lines += section("Tests and builds", rows or [paint("None ran.", "dim")])
-    files = review["files"]
+    files = sorted(review["files"], key=lambda file: file["ignored"])
     rows = [f"{_LETTERS[f['status']]} {short(f['path'], 20)} {_size(f, paint)}" for f in files]
     lines += section(f"{count(len(files), 'file')} changed", rows, _FILE_ROWS) or ["No changes."]
     rows = [f"{paint(c['id'][:8], 'dim')} {short(c['subject'], 12)}" for c in review["commits"]]

@@ -18,7 +18,7 @@ from fuse_daemon.core.events import Json
 from fuse_daemon.core.payloads import WorkspaceUndo
 from fuse_daemon.core.redaction import redact_record
 from fuse_daemon.core.secrets import Secrets
-from fuse_daemon.engine.hosting.moves import current_folder
+from fuse_daemon.engine.hosting.moves import current_folder, folder_to_read
 from fuse_daemon.engine.hosting.rewinds import amend
 from fuse_daemon.features.checkpoints.changes import conversation_changes
 from fuse_daemon.features.checkpoints.conversation import ConversationLog
@@ -77,9 +77,14 @@ class CheckpointMethods:
 
         record = await self._loops.record(params)
         caller = self._loops.loop_request(params)
-        folder = current_folder(record, caller.directory)
-        manager, secrets = self._service.checkpoints(replace(caller, directory=folder))
-        answer = await handler(_Target(params, record, replace(manager, notify=notify), secrets))
+        reverts = handler in (self._undo, self._rewind)
+        folder = (current_folder if reverts else folder_to_read)(record, caller.directory)
+        gone = not reverts and not folder.is_dir()
+        manager, secrets = self._service.checkpoints(
+            caller if gone else replace(caller, directory=folder)
+        )
+        manager = replace(manager, notify=notify, workspace=folder if gone else manager.workspace)
+        answer = await handler(_Target(params, record, manager, secrets))
         await reply(redact_record(secrets, answer | {"notices": notices}))
 
     async def _stop(self, given: Json, reply: Reply) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from fuse_daemon.core.config.load import load_config
 from fuse_daemon.core.errors import BadRequest, NotFound
 from fuse_daemon.core.principal import LOCAL_USER
-from fuse_daemon.engine.hosting.moves import current_folder, latest_in
+from fuse_daemon.engine.hosting.moves import folder_to_read, latest_in
 from fuse_daemon.features.checkpoints.conversation import ConversationLog
 from fuse_daemon.features.checkpoints.manager import CheckpointManager
 from fuse_daemon.services.storage import open_store
@@ -15,8 +15,6 @@ from fuse_proto.text import one_line
 
 
 def checkpoints_of(fuse_home: Path, workspace: Path) -> CheckpointManager:
-    if not workspace.is_dir():
-        raise BadRequest(f"The directory {workspace} no longer exists. Restore it, and try again.")
     config = load_config(fuse_home, workspace, os.environ).config
     return CheckpointManager(config, workspace, Path.home(), fuse_home, _warn)
 
@@ -37,7 +35,7 @@ async def read_conversation(
         if len(records) > 1:
             raise BadRequest(f"Several ids start with {loop_id!r}. Give more of it.")
         log = await ConversationLog.read(store, records[0])
-    return checkpoints_of(fuse_home, current_folder(log.record, Path.cwd())), log
+    return checkpoints_of(fuse_home, folder_to_read(log.record, Path.cwd())), log
 
 
 async def _warn(notice: str) -> None:

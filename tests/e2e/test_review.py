@@ -1,6 +1,7 @@
 """`fuse review`, with the installed command."""
 
 import json
+import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -79,6 +80,22 @@ def test_a_review_tells_what_happened_and_not_what_the_model_says(project, model
         assert browser.run("document.querySelector('.diff .add').innerText").strip()
         assert browser.run("document.body.innerText").count(MARKUP) >= 4
         server.shutdown()
+
+
+def test_a_review_outlives_the_folder_and_one_deleted_folder_takes_one_line(project, model):
+    (project.workspace / "notes").mkdir()
+    for number in range(30):
+        (project.workspace / f"notes/{number}").write_text("never committed")
+    model.script(call("bash", command="rm -r notes test_app.py"), say("Done."))
+    project.run("--approve-all", "tidy up")
+    [loop_id] = (loop["loop_id"] for loop in project.lines("sessions", "--json"))
+    assert project.run("review").stdout.splitlines()[3:5] == [
+        "  notes/0 and 29 more: deleted, and not in git; a rewind brings it back",
+        "  test_app.py: a test file was deleted",
+    ]
+    shutil.rmtree(project.workspace)
+    assert "test file was deleted" in project.run("review", loop_id, cwd=project.home).stdout
+    assert "-def test_total" in project.run("diff", loop_id, cwd=project.home).stdout
 
 
 def test_a_running_conversation_shows_what_waits(project, model):

@@ -47,6 +47,7 @@ def test_a_rewind_crosses_a_compaction_and_a_restart_and_can_be_undone(
     assert {"delete  branch topic", "forget  requests 2 to 3 of the conversation"} < set(plan)
     fuse.run("rewind", "2", "--yes")
     assert state(fuse) == ["1", "one", "start", "main"]
+    assert fuse.lines("review", "--json")[0]["irreversible"] == ["push: git push nowhere"]
     fuse.run("undo", "--yes")
     assert state(fuse) == ["2", "two", "one", "start", "topic"]
     with fuse.connect() as rpc:

@@ -1,5 +1,9 @@
 """Finds what a conversation has changed in its workspace, for `fuse diff` and `fuse review`."""
 
+from contextlib import nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 from msgspec import convert
 
 from fuse_daemon.engine.conversation_changes import ConversationChanges
@@ -16,10 +20,13 @@ async def conversation_changes(
 
     It takes time in proportion to the conversation, plus one snapshot if that is running.
     """
-    if not manager.store.exists():
+    gone = not manager.workspace.is_dir()
+    # A store of format 1 cannot be converted without its workspace.
+    if not manager.store.exists() or (gone and (manager.store / "loops").exists()):
         return ConversationChanges(incomplete=log.lacks_checkpoints({}))
-    async with manager.helper() as helper:
-        found = await helper.ask("changes", spans=log.spans(), limit=max_patch_bytes)
+    with TemporaryDirectory() if gone else nullcontext() as empty:
+        async with manager.helper(stand_in=Path(empty).resolve() if empty else None) as helper:
+            found = await helper.ask("changes", spans=log.spans(), limit=max_patch_bytes, gone=gone)
     return convert(
         found | {"incomplete": log.lacks_checkpoints(found["covered"])}, ConversationChanges
     )

@@ -49,20 +49,24 @@ class CheckpointManager(Struct, frozen=True):
         return self.user_home.resolve().is_relative_to(self.workspace)
 
     @asynccontextmanager
-    async def helper(self, writes: bool = False) -> AsyncIterator[HelperConnection]:
-        store, repository = self.store, self._repository()
+    async def helper(
+        self, writes: bool = False, stand_in: Path | None = None
+    ) -> AsyncIterator[HelperConnection]:
+        """To read the store of a workspace that is gone, it runs in the empty folder `stand_in`."""
+        store, workspace = self.store, stand_in or self.workspace
+        repository = [] if stand_in else self._repository()
         try:
             store.mkdir(0o700, parents=True, exist_ok=True)
             mark_folder(store, self.workspace)
             git = system_program("git")
         except (SandboxError, OSError) as error:
             raise FuseError(str(error)) from error
-        top = repository[0] if repository else self.workspace
-        changed = {self.workspace, *(p for p in repository[2:] if self.workspace not in p.parents)}
-        mounts = [Mount.read(top)] if top != self.workspace else []
+        top = repository[0] if repository else workspace
+        changed = {workspace, *(p for p in repository[2:] if workspace not in p.parents)}
+        mounts = [Mount.read(top)] if top != workspace else []
         mounts += [*map(Mount.write if writes else Mount.read, changed), Mount.write(store)]
         setup = {
-            "workspace": str(self.workspace),
+            "workspace": str(workspace),
             "store": str(store),
             "repository": list(map(str, repository)),
             "hidden": self._hidden(),

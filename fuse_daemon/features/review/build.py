@@ -40,6 +40,7 @@ def build_review(evidence: Evidence, secrets: Secrets) -> ConversationReview:
     status, error = _outcome(record, events)
     attention = [item for file in changes.files for item in file_attention(file, secrets)]
     attention += _unsandboxed(events)
+    attention += _lost_in_git(changes)
     attention += _gaps(changes)
     return ConversationReview(
         attention=sorted(attention, key=lambda item: _ORDER.index(item.kind)),
@@ -83,6 +84,16 @@ def _unsandboxed(events: Sequence[Event]) -> Iterator[Attention]:
         if call.args.get("unsandboxed") and "command" in call.args:
             reason = "it ran outside the sandbox, with all your rights"
             yield Attention("unsandboxed", str(call.args["command"]), reason)
+
+
+def _lost_in_git(changes: ConversationChanges) -> Iterator[Attention]:
+    for ref in changes.refs:
+        if ref.new is None:
+            name = ref.name.removeprefix("refs/heads/").removeprefix("refs/tags/")
+            yield Attention("deleted_data", name, "a branch or tag was deleted")
+    for commit in changes.dropped_commits:
+        reason = "an earlier commit was dropped or rewritten"
+        yield Attention("deleted_data", f"{commit.id[:8]} {commit.subject}", reason)
 
 
 def _gaps(changes: ConversationChanges) -> Iterator[Attention]:

@@ -52,7 +52,11 @@ def render_page(review: ConversationReview, evidence: Evidence, clean: Callable[
     page = templates.from_string(files(__package__).joinpath("page.html").read_text())
     # Whole, since a private key spans lines.
     diffs = {f.path: list(_diff_rows(clean(f.patch))) for f in evidence.changes.files}
-    return page.render(review=review, diffs=diffs, timeline=_timeline(evidence.events, clean))
+    attention: dict[str, list[str]] = {}
+    for item in review.attention:
+        attention.setdefault(item.reason, []).append(item.subject)
+    timeline = _timeline(evidence.events, clean)
+    return page.render(review=review, attention=attention, diffs=diffs, timeline=timeline)
 
 
 def _diff_rows(patch: str) -> Iterator[tuple[str, int | str, int | str, str]]:

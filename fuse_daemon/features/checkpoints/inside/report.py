@@ -5,7 +5,7 @@ import re
 
 from fuse_daemon.features.checkpoints.inside import journal
 from fuse_daemon.features.checkpoints.inside.process import joined, split
-from fuse_daemon.features.checkpoints.inside.repository import SYMBOLIC, Repository
+from fuse_daemon.features.checkpoints.inside.repository import SYMBOLIC, Repository, index_entries
 from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 from fuse_daemon.features.checkpoints.inside.versions import LINK, Contents, content_id, is_unsaved
 
@@ -33,11 +33,13 @@ def report(
     patches, cut = _patches(
         store, Contents(store, repository.lender if repository else ""), public, limit
     )
+    untracked = _untracked(store, repository, steps, public)
     files = [
         {
             "path": path,
             "status": "added" if not old else "modified" if new else "deleted",
             "ignored": path in ignored,
+            "untracked": path in untracked,
             "saved": not (is_unsaved(old) or is_unsaved(new)),
             "by_calls": path in net.get("files", ()),
             "outside": "outside" in sources[path],
@@ -51,6 +53,7 @@ def report(
         "files": files,
         "cut": cut,
         "commits": _commits(repository, own, refs),
+        "dropped_commits": _dropped_commits(repository, refs),
         "refs": [{"name": name, "old": old, "new": new} for name, (old, new) in refs.items()],
         "steps": [
             {name: step[name] for name in ("time", "source", "calls")}
@@ -59,6 +62,27 @@ def report(
             if (paths := step["changes"].get("files", {}).keys() - ignored)
         ],
     }
+
+
+def _untracked(
+    store: CheckpointStore, repository: Repository | None, steps: "list[Json]", changes: "Json"
+) -> set[str]:
+    deleted = {path for path, (_, new) in changes.items() if not new}
+    if not (repository and deleted):
+        # A workspace that is gone may have had a repository.
+        return set() if store.state.get("git") else deleted
+    prefix = f"{store.workspace}/".removeprefix(f"{repository.top}/")
+    listed = set(index_entries(split(repository.index_listing()), {prefix + p for p in deleted}))
+    listed.update(path for step in steps for path in step["changes"].get("index", ()))
+    return {path for path in deleted if prefix + path not in listed}
+
+
+def _dropped_commits(repository: Repository | None, refs: "Json") -> "list[Json]":
+    old = [old for old, _ in refs.values() if old and SYMBOLIC not in old]
+    if not (repository and old):
+        return []
+    new = [*(new for _, new in refs.values()), *repository.refs().values()]
+    return repository.commits(old, [tip for tip in new if tip and SYMBOLIC not in tip]) or []
 
 
 def _commits(repository: Repository | None, steps: "list[Json]", refs: "Json") -> "list[Json]":

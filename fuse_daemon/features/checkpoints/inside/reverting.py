@@ -98,7 +98,8 @@ def changes(
     store: CheckpointStore, repository: Repository | None, scanner: Scanner, order: "Json"
 ) -> "Json":
     loops = {span["loop"] for span in order["spans"]}
-    if any(request["loop"] in loops for request in store.state["requests"].values()):
+    running = any(request["loop"] in loops for request in store.state["requests"].values())
+    if running and not order["gone"]:
         record(store, repository, scanner)
         store.commit()
     covered = {loop: journal.covered_from(store, loop) for loop in loops}

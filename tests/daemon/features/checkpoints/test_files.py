@@ -274,3 +274,11 @@ def test_the_report_has_net_changes_patches_commits_and_marks(project):
         *("1", "1", "a"),
         *("a", "k.log", "link", "mine", "src"),
     ]
+
+
+def test_the_report_has_what_git_cannot_bring_back(project):
+    project.init().user("git commit -q --allow-empty -m mine; echo notes >notes")
+    project.request("git reset -q --hard HEAD~1; git rm -q a; rm notes src/b")
+    changes = project.changes()
+    assert [file.path for file in changes.files if file.untracked] == ["notes"]
+    assert [commit.subject for commit in changes.dropped_commits] == ["mine"]
