@@ -2,11 +2,12 @@
 
 from fuse_client.errors import UsageError
 
-MODES = ("smart", "auto", "prompt-all", "off")
+MODES = ("smart", "auto", "autonomous", "plan", "prompt-all", "off")
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
-_RUN_VALUES = ("model", "mode", "trace", "resume", "effort", "max-cost", "worktree")
-_VALUES = (*_RUN_VALUES, "remote")
+_RUN_VALUES = ("model", "mode", "trace", "resume", "effort", "max-cost", "worktree", "image")
+_VALUES = (*_RUN_VALUES, "remote", "output-schema")
+_NEVER_EMPTY = ("resume", "remote", "max-cost", "worktree", "image", "output-schema")
 # Flag to attribute.
 _SWITCHES = {
     "verbose": "verbose",
@@ -45,12 +46,13 @@ _OTHER_TOOLS_WORDS = {
 
 
 class Options:
-    model = mode = trace = resume = remote = effort = max_cost = worktree = ""
+    model = mode = trace = resume = remote = effort = max_cost = worktree = output_schema = ""
     verbose = approve_all = json = latest = detach = version = help = False
     wait_for_stdin = False
 
     def __init__(self) -> None:
         self.words: list[str] = []
+        self.images: list[str] = []
 
 
 def _owns(command: str, rest: list[str]) -> bool:
@@ -100,16 +102,17 @@ def parse(command: str, argv: list[str]) -> Options:
             _check_known(command, name)
             if name in _VALUES:
                 value = value if equals else next(arguments, "--")
-                if value.startswith("--") or (
-                    not value and name in ("resume", "remote", "max-cost", "worktree")
-                ):
+                if value.startswith("--") or (not value and name in _NEVER_EMPTY):
                     raise UsageError(f"--{name} needs a value. See `fuse help`.")
-                setattr(options, name.replace("-", "_"), value)
+                if name == "image":
+                    options.images.append(value)
+                else:
+                    setattr(options, name.replace("-", "_"), value)
             elif equals and value.lower() not in _BOOLEANS:
                 raise UsageError(f"--{name} takes true or false, not {value!r}.")
             else:
                 setattr(options, _SWITCHES[name], _BOOLEANS.get(value.lower(), True))
-    options.mode = options.mode.lower()
+    options.mode = mode_named(options.mode)
     if options.mode and options.mode not in MODES:
         raise UsageError(f"unknown mode {options.mode!r}. Use one of: {', '.join(MODES)}.")
     options.effort = options.effort.lower()
@@ -119,6 +122,10 @@ def parse(command: str, argv: list[str]) -> Options:
     if options.latest and options.resume:
         raise UsageError("give --continue or --resume ID, not both.")
     return options
+
+
+def mode_named(name: str) -> str:
+    return "smart" if name.lower() == "careful" else name.lower()
 
 
 def flags_of(command: str) -> list[str]:

@@ -5,6 +5,7 @@ import os
 import sys
 
 from fuse_client.commands.piped import read_stdin
+from fuse_client.daemon.attachments import task_extras
 from fuse_client.daemon.connection import Connection, dial_or_start
 from fuse_client.daemon.loops import call_with_model, chosen_loop, loop_settings
 from fuse_client.daemon.wire import Json, is_ask
@@ -17,7 +18,7 @@ from fuse_client.process import has_screen, has_terminal
 
 def run(options: Options) -> int:
     typed = os.fsencode(" ".join(options.words)).decode(errors="replace")
-    scripted = options.json or options.detach or options.remote
+    scripted = options.json or options.detach or options.remote or options.output_schema
     if not options.words and not scripted and has_screen():
         return open_shell(options)
     piped = read_stdin(required=options.wait_for_stdin or not options.words)
@@ -27,8 +28,8 @@ def run(options: Options) -> int:
     if options.remote:
         return run_remotely(options, task)
 
+    settings = loop_settings(options, _who_answers(options)) | task_extras(options, typed)
     daemon = dial_or_start()
-    settings: Json = loop_settings(options, _who_answers(options))
     settings |= {"interactive": False, "tied": not options.detach}
     if loop_id := chosen_loop(daemon, options):
         loop = call_with_model(daemon, "loop.resume", loop_id=loop_id, input=task, **settings)

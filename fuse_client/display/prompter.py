@@ -12,6 +12,7 @@ from fuse_client.daemon.wire import ENDS, Json, is_ask, settled_ask
 from fuse_client.display import asks, fetches
 from fuse_client.display.calls import text_lines
 from fuse_client.display.style import Paint
+from fuse_proto.text import printable
 
 _TYPING_PAUSE_SECONDS = 0.8
 _POLL_SECONDS = 0.1
@@ -95,12 +96,25 @@ class _Prompter:
             self._write(f"  {number}. {asks.option_text(option, self._paint)}\n")
         termios.tcflush(self._input, termios.TCIFLUSH)
         many = ask.get("multiSelect")
+        if ask.get("plan"):
+            return self._plan(ask, line_mode)
         typed = self._line(f"{'Numbers' if many else 'A number'}, or your own words: ", line_mode)
         labels = {str(number): option["label"] for number, option in enumerate(options, 1)}
         picks = typed.replace(",", " ").split()
         if all(pick in labels for pick in picks) and (many or len(picks) <= 1):
             return {"choices": [labels[pick] for pick in picks]}
         return {"choices": [typed]}
+
+    def _plan(self, ask: Json, line_mode: list[Any]) -> Json:
+        from fuse_client.display.editor import edit
+
+        labels = {str(number): option["label"] for number, option in enumerate(ask["options"], 1)}
+        edited, prompt = "", "A number, e to edit the plan, or what to change: "
+        while (typed := self._line(prompt, line_mode)).lower() == "e":
+            text = edit(edited or printable(ask["question"]))
+            self._write("Your version stands.\n" if text else "The editor gave no plan.\n")
+            edited = text or edited
+        return {"choices": [labels.get(typed, typed)], "advice": edited}
 
     def _discard_typing(self) -> None:
         """Waits for a pause, so that keys meant for something else never answer the prompt."""

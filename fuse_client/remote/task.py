@@ -50,6 +50,10 @@ def _check_flags(options: Options) -> None:
         raise UsageError(
             "--remote takes no --mode, --trace, --effort or --max-cost: the server decides."
         )
+    if options.images or options.output_schema:
+        raise UsageError(
+            "--remote takes no --image or --output-schema: its protocol has only text."
+        )
     if options.model and (options.resume or options.latest):
         raise UsageError("a remote loop keeps its model. Leave out --model.")
     if options.approve_all and options.detach:

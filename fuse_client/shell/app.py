@@ -6,6 +6,7 @@ import signal
 
 from prompt_toolkit.application import Application
 
+from fuse_client.daemon.attachments import images_of
 from fuse_client.daemon.connection import dial_or_start
 from fuse_client.daemon.loops import call_with_model, chosen_loop, loop_settings
 from fuse_client.daemon.wire import Json
@@ -47,7 +48,7 @@ def run(options: Options) -> int:
     if first_run:
         screen.say(trust.OFFER, "dim")
     try:
-        asyncio.run(_interact(Shell(conversation, screen), loop_id))
+        asyncio.run(_interact(Shell(conversation, screen), loop_id, images_of(options)))
     except EOFError:  # the terminal was closed; the loop goes on
         return 0
     if (state := conversation.state).loop_id:
@@ -66,7 +67,7 @@ def _greet(screen: Scrollback, facts: Json) -> None:
     screen.add([f"{screen.paint('fuse', 'bold')} {about}"])
 
 
-async def _interact(shell: Shell, loop_id: str) -> None:
+async def _interact(shell: Shell, loop_id: str, images: list[Json]) -> None:
     area = LiveArea(shell)
     app: Application[None] = Application(
         area.layout,
@@ -92,6 +93,8 @@ async def _interact(shell: Shell, loop_id: str) -> None:
                 app.exit(exception=ClientError(f"the shell failed: {cause!r}. {advice}"))
 
     def start() -> None:
+        for image in images:
+            shell.draft.insert_text(shell.pastes.add_image(image))
         for job in (shell.conversation.stay_connected, shell.work, shell.animate, _preload):
             app.create_background_task(guard(job))  # the app cancels them as it exits
 

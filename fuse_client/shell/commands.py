@@ -6,7 +6,8 @@ from prompt_toolkit.application import run_in_terminal
 
 from fuse_client.display.style import age, clip
 from fuse_client.errors import UsageError
-from fuse_client.options import MODES, nearest
+from fuse_client.options import MODES, mode_named, nearest
+from fuse_client.shell import modes
 from fuse_client.shell.conversation import Conversation
 from fuse_client.shell.panels import Picker
 from fuse_client.shell.prompts import Prompts
@@ -50,18 +51,13 @@ _KEYS = {
     "Ctrl+J": "New line",
     "Esc": "Interrupt",
     "Esc Esc": "Rewind",
-    "Shift+Tab": "Switch between smart and auto",
-    "@, !": "Name a file; run a command in the sandbox",
+    "Shift+Tab": "Cycle the modes: careful, autonomous, plan",
+    "@, !": "Attach a file; run a command in the sandbox",
+    "Ctrl+V": "Paste an image",
     "Ctrl+R": "Search earlier messages",
     "Ctrl+G": "Write in $EDITOR",
     "Ctrl+O": "Show the latest folded output",
     "Ctrl+D": "Leave; work in progress goes on",
-}
-_MODE_NOTES = {
-    "smart": "reads run; the rest asks",
-    "auto": "what is provably safe runs; a classifier judges the gray",
-    "prompt-all": "everything asks",
-    "off": "nothing asks; the sandbox still holds",
 }
 
 
@@ -105,15 +101,13 @@ class Commands:
         """`/name` is the method `name` of `Reports`, or `_name` of this class."""
         if argument and not BUILT_IN[name][0]:
             raise UsageError(f"Usage: {name} takes no argument.")
-        if report := getattr(self._reports, name[1:], None):
+        if name == "/diff":
+            await self._screen.page([f"  {line}" for line in await self._reports.diff()])
+        elif report := getattr(self._reports, name[1:], None):
             self._show(await report())
         else:
             command = getattr(self, f"_{name[1:]}")
             await (command(argument) if BUILT_IN[name][0] else command())
-
-    async def toggle_mode(self) -> None:
-        mode = self._conversation.state.facts["mode"]
-        await self._conversation.change(mode="auto" if mode == "smart" else "smart")
 
     def _show(self, lines: list[str]) -> None:
         width = self._screen.width - 1
@@ -138,20 +132,23 @@ class Commands:
         if not name:
             active = self._conversation.state.facts["mode"]
             marked = {
-                f"{'*' if mode == active else ' '} {mode}": _MODE_NOTES[mode] for mode in MODES
+                f"{'*' if each == active else ' '} {each}": modes.NOTES[each] for each in MODES
             }
             self._show([f"mode: {active}", *self._table(marked)])
-        elif name.lower() not in MODES:
+        elif (mode := mode_named(name)) not in MODES:
             raise UsageError(f"Unknown mode {name!r}. Usage: /mode [{'|'.join(MODES)}]")
         else:
-            await self._conversation.change(mode=name.lower())
-            self._show([f"The mode is {name.lower()} from the next turn."])
+            await self._conversation.change(mode=mode)
+            self._show([f"The mode is {mode} from the next turn."])
 
     async def _model(self, alias: str) -> None:
         await self._conversation.refresh()
-        facts = self._conversation.state.facts
-        models = {m["alias"]: one_line(f"{m['alias']:<16} {m['id']}") for m in facts["models"]}
-        known = {name.lower(): name for name in models} | {name: name for name in models}
+        await self._conversation.find_usable_models()
+        facts, offered = self._conversation.state.facts, self._conversation.offered_models()
+        models = {name: one_line(f"{name:<16} {model_id}") for name, model_id in offered.items()}
+        # A name that is typed out may be any alias, as a gateway need not list all that it serves.
+        aliases = [model["alias"] for model in facts["models"]]
+        known = {name.lower(): name for name in aliases} | {name: name for name in aliases}
         if not alias:
             cursor = list(models).index(facts["model"]) if facts["model"] in models else 0
             self._prompts.open(Picker("Model", models, self._then(self._model), cursor=cursor))

@@ -21,7 +21,13 @@ _SKIPPED = ("node_modules", "__pycache__", "target", "venv")
 
 
 class ShellCompleter(Completer):
-    def __init__(self, commands: Callable[[], dict[str, str]], facts: Callable[[], Json]) -> None:
+    def __init__(
+        self,
+        commands: Callable[[], dict[str, str]],
+        facts: Callable[[], Json],
+        models: Callable[[], dict[str, str]],
+    ) -> None:
+        self._models = models
         self._commands = commands
         self._facts = facts
         self._files: list[str] = []
@@ -38,7 +44,7 @@ class ShellCompleter(Completer):
                 if name.startswith(command.lower()):
                     yield Completion(name, -len(command), display_meta=description)
         elif command in ("/mode", "/model"):
-            models = {model["alias"]: model["id"] for model in self._facts()["models"]}
+            models = self._models()
             for name, note in (dict.fromkeys(MODES, "") if command == "/mode" else models).items():
                 if name.startswith(argument):
                     yield Completion(one_line(name), -len(argument), display_meta=one_line(note))

@@ -31,6 +31,7 @@ class Conversation:
         self.transcript = Transcript(screen, verbose=verbose)
         self.on_event: Callable[[Json], None] = lambda event: None
         self.on_reconnect: Callable[[], None] = lambda: None
+        self.usable_models: list[str] | None = None
         self._screen = screen
         self._link: DaemonLink | None = DaemonLink(link, self._notified)
         self._connected = asyncio.Event()
@@ -58,12 +59,12 @@ class Conversation:
         lasting = {name: self.settings.get(name) for name in ("answers", "trace")}
         return await self.call(method, loop_id=self.state.loop_id, **lasting, **params)
 
-    async def send(self, text: str) -> None:
+    async def send(self, text: str, attachments: list[Json]) -> None:
         if self.state.loop_id:
             await self.ready()
-            await self.control("loop.send", input=text)
+            await self.control("loop.send", input=text, attachments=attachments)
         else:
-            await self._start(text)
+            await self._start(text, attachments=attachments)
 
     async def ready(self) -> None:
         """Starts or resumes the loop if needed, and subscribes to its events."""
@@ -99,6 +100,15 @@ class Conversation:
             await self.control("loop.set", **choice)
         await self.refresh(**choice)
         self.settings |= choice
+
+    async def find_usable_models(self) -> None:
+        self.usable_models = (await self.call("loop.models"))["models"]
+
+    def offered_models(self) -> dict[str, str]:
+        """Alias to id, for the present model and those that can answer."""
+        facts = self.state.facts
+        offered = (*(self.usable_models or ()), facts["model"])
+        return {each["alias"]: each["id"] for each in facts["models"] if each["alias"] in offered}
 
     async def refresh(self, **choice: str) -> None:
         if self.state.loop_id:
@@ -142,8 +152,9 @@ class Conversation:
             await asyncio.sleep(_REDIAL_SECONDS)
         return daemon.link
 
-    async def _start(self, task: str) -> None:
-        started = await self.call("loop.start", task=task, interactive=True, **self.settings)
+    async def _start(self, task: str, **extras: object) -> None:
+        params = self.settings | extras
+        started = await self.call("loop.start", task=task, interactive=True, **params)
         self.state.loop_id = started["loop_id"]
         self.transcript.warn(started.get("warnings"))
         await self._observe()

@@ -6,6 +6,7 @@ from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from fuse_client.shell.completion import take_suggestion
+from fuse_client.shell.modes import next_mode
 from fuse_client.shell.pastes import take_burst
 from fuse_client.shell.shell import Shell
 
@@ -68,8 +69,17 @@ def bindings(shell: Shell) -> KeyBindings:
             escaped_at = now
 
     @keys.add("s-tab", filter=~is_searching)
-    def toggle_mode(_: KeyPressEvent) -> None:
-        shell.schedule(shell.commands.toggle_mode)
+    def cycle_mode(_: KeyPressEvent) -> None:
+        conversation = shell.conversation
+        shell.schedule(lambda: conversation.change(mode=next_mode(conversation.state.facts)))
+
+    @keys.add("c-v", filter=in_draft, eager=True)
+    def paste_image(_: KeyPressEvent) -> None:
+        shell.schedule(shell.paste_image)
+
+    @keys.add("c-g", filter=in_panel & ~in_draft)
+    def edit_plan(_: KeyPressEvent) -> None:
+        shell.schedule(prompts.edit_plan)
 
     @keys.add("c-c", filter=~is_searching)
     @keys.add("<sigint>")

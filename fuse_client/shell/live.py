@@ -6,6 +6,7 @@ from fuse_client.daemon.wire import Json
 from fuse_client.display.calls import summary
 from fuse_client.display.style import Paint, clip, clip_start, count, short_path
 from fuse_client.display.usage import usage_items
+from fuse_client.shell.modes import is_degraded
 from fuse_client.shell.state import LoopView, Subagent
 from fuse_client.shell.wrapping import flow
 from fuse_proto.text import one_line
@@ -14,6 +15,7 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _MAX_CALL_ROWS = 4
 _MAX_TREE_ROWS = 10
 _MAX_QUEUE_ROWS = 3
+_MODE_COLOURS = {"auto": "green", "autonomous": "green", "plan": "cyan", "off": "red"}
 _AGENT_MARKS = {"running": ("◦", "cyan"), "done": ("✓", "green")}
 
 
@@ -85,8 +87,8 @@ def tree_rows(agents: dict[str, Subagent], width: int, paint: Paint, state: Loop
 
 def status_rows(facts: Json, width: int, paint: Paint, *, connected: bool) -> list[str]:
     mode = facts["mode"]
-    shown = paint(f"mode: {mode}", {"auto": "green", "off": "red"}.get(mode, ""))
-    if mode == "auto" and not (facts.get("classifier") or facts.get("trust_sandbox")):
+    shown = paint(f"mode: {mode}", _MODE_COLOURS.get(mode, ""))
+    if is_degraded(mode, facts):
         shown += paint(" (degraded)", "yellow")
     if facts.get("answers", "").startswith("approve-all"):
         shown += paint(" (approve-all)", "red")

@@ -97,7 +97,31 @@ class QuestionPanel(Panel):
 
     def _send(self, chosen: set[int], own_words: str) -> None:
         labels = [self._options[index]["label"] for index in sorted(chosen)]
-        self._answer({"choices": [*labels, own_words] if own_words else labels})
+        self._reply([*labels, own_words] if own_words else labels)
+
+    def _reply(self, choices: list[str]) -> None:
+        self._answer({"choices": choices})
+
+
+class PlanPanel(QuestionPanel):
+    placeholder = "Or say what to change"
+    # The user's own version, which goes with the answer.
+    edited = ""
+
+    @property
+    def text(self) -> str:
+        return self.edited or "\n".join(text_lines(self._ask["question"]))
+
+    def body(self, paint: Paint) -> list[str]:
+        lines = text_lines(self.text)
+        return [paint(line, "bold") if line.startswith("#") else line for line in lines]
+
+    def controls(self, width: int, paint: Paint, typed: str) -> list[str]:
+        *rows, how = super().controls(width, paint, typed)
+        return [*rows, how + paint(" · Ctrl+G edits the plan", "dim")]
+
+    def _reply(self, choices: list[str]) -> None:
+        self._answer({"choices": choices, "advice": self.edited})
 
 
 @dataclass

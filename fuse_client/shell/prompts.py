@@ -7,12 +7,14 @@ import select
 import time
 from collections.abc import Callable
 
+from prompt_toolkit.application import run_in_terminal
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 
 from fuse_client.daemon.wire import Json
 from fuse_client.display import fetches
-from fuse_client.shell.panels import ApprovalPanel, Panel, QuestionPanel
+from fuse_client.errors import ClientError
+from fuse_client.shell.panels import ApprovalPanel, Panel, PlanPanel, QuestionPanel
 from fuse_client.shell.scrollback import Scrollback
 from fuse_client.shell.state import LoopView
 from fuse_client.shell.wrapping import wrap
@@ -56,6 +58,15 @@ class Prompts:
     def prefill(self, text: str) -> None:
         """Puts a message in the input box for editing, before whatever is typed there."""
         self._draft.document = Document("\n".join(filter(None, [text, self._draft.text])))
+
+    async def edit_plan(self) -> None:
+        from fuse_client.display.editor import edit
+
+        if isinstance(panel := self.active, PlanPanel):
+            edited = await run_in_terminal(lambda: edit(panel.text), in_executor=True)
+            if not edited:
+                raise ClientError("The editor gave no plan, so it is unchanged. Check $EDITOR.")
+            panel.edited, panel.title, self._body, self._printed = edited, "Your plan", None, None
 
     def press(self, key: str) -> bool:
         return bool(self.active and self.active.press(key, self.field.text))
@@ -128,6 +139,8 @@ class Prompts:
                 if (ask_id := each.pop("ask_id")) in state.asks:
                     self._answer(ask_id, each)
 
+        if ask.get("plan"):
+            return PlanPanel(ask, answered)
         return (QuestionPanel if event["kind"] == "question.ask" else ApprovalPanel)(ask, answered)
 
     def _typed(self, draft: Buffer) -> None:

@@ -9,6 +9,7 @@ from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import ThreadedCompleter
 from prompt_toolkit.document import Document
 
+from fuse_client.daemon.attachments import mentioned_files
 from fuse_client.daemon.wire import ENDS, Json
 from fuse_client.errors import ClientError, Disconnected
 from fuse_client.shell.commands import BUILT_IN, Action, Commands
@@ -35,7 +36,9 @@ class Shell:
         self._history = MessageHistory(fuse_home())
         self._actions: asyncio.Queue[Action] = asyncio.Queue(_MAX_WAITING_ACTIONS)
         completer = ShellCompleter(
-            lambda: self.commands.descriptions(), lambda: conversation.state.facts
+            lambda: self.commands.descriptions(),
+            lambda: conversation.state.facts,
+            conversation.offered_models,
         )
         self.draft = Buffer(
             history=self._history,
@@ -47,6 +50,7 @@ class Shell:
         self.commands: Commands = Commands(
             conversation, screen, self.prompts, schedule=self.schedule, leave=self.leave
         )
+        self.draft.on_text_changed += self._prepare_model_menu
         conversation.on_event = self._after_event
         conversation.on_reconnect = lambda: self.schedule(self._catch_up)
 
@@ -73,6 +77,12 @@ class Shell:
         """Whether the input box holds a built-in command, which is one line."""
         return self.draft.text.partition(" ")[0].lower() in BUILT_IN
 
+    async def paste_image(self) -> None:
+        from fuse_client.shell.clipboard import clipboard_image
+
+        image = {"data": await asyncio.to_thread(clipboard_image)}
+        self.draft.insert_text(self.pastes.add_image(image))
+
     def unfold(self) -> None:
         transcript = self.conversation.transcript
         if transcript.folded is transcript.folded_diff:
@@ -84,18 +94,21 @@ class Shell:
         text = self.pastes.expand(self.draft.text).strip().encode(errors="replace").decode()
         if not text:
             return
+        # Before the long pastes are expanded: an `@` in them attaches nothing.
+        typed, workspace = self.draft.text, self.conversation.state.facts["workspace"]
+        attachments = [*self.pastes.images_in(typed), *mentioned_files(typed, workspace)]
         self.draft.reset(append_to_history=True)
         slash = _SLASH_CALL.fullmatch(text)
         name = slash[1].lower() if slash else ""
         if slash and name in BUILT_IN:
             self.schedule(lambda: self._run_command(name, slash[2] or ""))
         elif slash:
-            self.schedule(lambda: self._call_skill(name, text))
+            self.schedule(lambda: self._call_skill(name, text, attachments))
         elif text.startswith("!"):
             self.schedule(lambda: self._run_in_sandbox(text[1:].strip()))
         else:
             self.conversation.state.outbox.append(text)
-            self.schedule(lambda: self._send(text))
+            self.schedule(lambda: self._send(text, attachments))
 
     def interrupt(self) -> None:
         if self.conversation.state.working and self.conversation.connected:
@@ -115,6 +128,10 @@ class Shell:
 
         self._at_once(leave)
 
+    def _prepare_model_menu(self, draft: Buffer) -> None:
+        if draft.text == "/model" and self.conversation.usable_models is None:
+            self.schedule(self.conversation.find_usable_models)
+
     def _answer(self, ask_id: str, answer: Json) -> None:
         self.conversation.state.settle(ask_id)
         self._at_once(lambda: self.conversation.control("loop.answer", ask_id=ask_id, **answer))
@@ -123,11 +140,11 @@ class Shell:
         self.screen.say(one_line(f"{name} {argument}".strip()), "cyan", mark=">")
         await self.commands.run(name, argument)
 
-    async def _call_skill(self, name: str, text: str) -> None:
+    async def _call_skill(self, name: str, text: str, attachments: list[Json]) -> None:
         if not await self.commands.is_skill(name):
             raise self.commands.unknown(name)
         self.conversation.state.outbox.append(text)
-        await self._send(text)
+        await self._send(text, attachments)
 
     async def _run_in_sandbox(self, command: str) -> None:
         if not command:
@@ -135,11 +152,11 @@ class Shell:
         await self.conversation.ready()
         await self.conversation.control("loop.run", command=command)
 
-    async def _send(self, text: str) -> None:
+    async def _send(self, text: str, attachments: list[Json]) -> None:
         self.conversation.state.outbox.remove(text)
         self.conversation.state.unlogged.append(text)
         try:
-            await self.conversation.send(text)
+            await self.conversation.send(text, attachments)
         except Disconnected:
             pass  # it may have arrived; `_catch_up` finds out
         except ClientError:

@@ -181,7 +181,13 @@ class Transcript:
         whole = self.verbose or call.get("by") == "user"
         if result.get("outcome") == "cancelled":
             head, lines = head + paint(" · interrupted", "dim"), lines[:-1]  # a note for the model
-        if result.get("diff") and not failed:
+        if name == "exit_plan" and not failed:
+            # The panel that showed it is gone.
+            plan = text_lines(str((call.get("args") or {}).get("plan", "")))
+            rows = [f"  {row}" for line in plan for row in wrap(line, width - 3)]
+            head = f"{mark} {paint('Plan', 'bold')}"
+            rows += self._output([row for line in lines for row in wrap(line, width - 5)])
+        elif result.get("diff") and not failed:
             rows = [f"  {line}" for line in diff_lines(result["diff"], paint)]
             self.folded_diff = rows if len(rows) > _FOLDED_DIFF_ROWS + 1 else self.folded_diff
             rows = rows if whole else self._fold(rows, _FOLDED_DIFF_ROWS)

@@ -51,6 +51,7 @@ class LocalMethods(LoopMethods):
             "loop.move": self._move,
             "loop.answer": self._answer,
             "loop.describe": self._describe,
+            "loop.models": self._models,
             "loop.audit": self._audit,
             "daemon.status": self._status,
         }
@@ -67,7 +68,7 @@ class LocalMethods(LoopMethods):
         return {**super().table(), **table, "daemon.stop": self._shut_down}
 
     async def _resume(self, params: LocalParams) -> Json:
-        loop_request, record = self.loop_request(params), await self.record(params)
+        record, loop_request = await self.record(params), await self.message_request(params)
         last_seq, warnings = await self.loops.resume(record, loop_request, params.input)
         if params.tied:
             self.tied.append(record.id)
@@ -149,6 +150,9 @@ class LocalMethods(LoopMethods):
         if not params.loop_id:
             return await self._service.describe(loop_request)
         return await describe_loop(self._service, await self.record(params), loop_request)
+
+    async def _models(self, params: LocalParams) -> Json:
+        return {"models": await self._service.usable_models(self.loop_request(params))}
 
     async def _audit(self, params: LocalParams) -> Json:
         query = AuditQuery(loop_id=(await self.record(params)).id, limit=params.limit)

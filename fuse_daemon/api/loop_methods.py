@@ -14,6 +14,7 @@ from fuse_daemon.core.errors import explain
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.principal import LOCAL_USER
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode
+from fuse_daemon.engine.hosting.attachments import Attachment, check_extras
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.engine.hosting.loops import Loops
 from fuse_daemon.services.store.base import LoopRecord
@@ -56,6 +57,8 @@ class LocalParams(Params):
     trace: Path | None = None
     effort: Effort | None = None
     max_cost: float | None = Field(None, gt=0, allow_inf_nan=False)
+    attachments: list[Attachment] = []
+    output_schema: Json | None = None
     tied: bool = False
     tail: NonNegativeInt | None = None
     # Sends each event as it comes, and not in batches.
@@ -117,6 +120,15 @@ class LoopMethods:
             max_cost=params.max_cost,
         )
 
+    async def message_request(self, params: LocalParams) -> LoopRequest:
+        """For a call that sends a message, with its attachments and schema checked."""
+        request = self.loop_request(params)
+        if not params.attachments and params.output_schema is None:
+            return request
+        sandboxed = self.loops.host.preparer.is_sandboxed(request)
+        extras = await check_extras(params.attachments, params.output_schema, sandboxed=sandboxed)
+        return replace(request, extras=extras)
+
     async def record(self, params: LocalParams) -> LoopRecord:
         return await self.loops.find(LOCAL_USER, params.loop_id)
 
@@ -126,7 +138,7 @@ class LoopMethods:
             waiting.cancel()
 
     async def _start(self, params: LocalParams) -> Json:
-        loop_id, warnings = await self.loops.start(self.loop_request(params), params.task)
+        loop_id, warnings = await self.loops.start(await self.message_request(params), params.task)
         if params.tied:
             self.tied.append(loop_id)
         return {"loop_id": loop_id} | ({"warnings": list(warnings)} if params.client else {})
@@ -134,7 +146,7 @@ class LoopMethods:
     async def _send(self, params: LocalParams) -> Json:
         # Only the shell sends with a `client`, and it expects the loop to park afterwards.
         loop_request = replace(
-            self.loop_request(params), interactive=True if params.client else None
+            await self.message_request(params), interactive=True if params.client else None
         )
         await self.loops.send(await self.record(params), loop_request, params.input)
         return {}

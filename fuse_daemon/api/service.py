@@ -22,6 +22,8 @@ class Service(Struct, frozen=True):
     audit: AuditLog
     # The model, mode and skills that a loop would get, without starting one.
     describe: Callable[[LoopRequest], Awaitable[Json]]
+    # The aliases of the models that can answer.
+    usable_models: Callable[[LoopRequest], Awaitable[list[str]]]
     # Deletes the files of a loop that was removed.
     forget: Callable[[str], Awaitable[None]]
     # The checkpoints of a directory, and the secrets to keep out of what is shown of them.

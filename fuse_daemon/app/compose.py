@@ -35,6 +35,7 @@ from fuse_daemon.engine.gate.gate import LoopGate
 from fuse_daemon.engine.gate.recorder import Recorder
 from fuse_daemon.engine.hosting.interfaces import LoopParts, LoopRequest
 from fuse_daemon.engine.hosting.journal import Journal
+from fuse_daemon.engine.plan_mode import PlanMode
 from fuse_daemon.engine.repository_files import RepositoryFiles
 from fuse_daemon.engine.scratch import Scratch, remove_leftovers
 from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
@@ -91,6 +92,13 @@ class LoopFactory(Struct, frozen=True):
 
     def secrets(self, loop_request: LoopRequest) -> Secrets:
         return loop_environment(loop_request, self.fuse_home).secrets
+
+    def is_sandboxed(self, loop_request: LoopRequest) -> bool:
+        return loop_environment(loop_request, self.fuse_home).loaded.config.sandbox.enabled
+
+    async def usable_models(self, loop_request: LoopRequest) -> list[str]:
+        found = loop_environment(loop_request, self.fuse_home)
+        return await self.router.usable(found.loaded, found.variables)
 
     def checkpoints(self, loop_request: LoopRequest) -> tuple[CheckpointManager, Secrets]:
         found = loop_environment(loop_request, self.fuse_home)
@@ -170,6 +178,7 @@ class PreparedLoop(Struct, frozen=True):
             tasks=tasks,
             conclude=gate.conclude,
             attended=lambda: gate.answers in _ATTENDED and gate.settings.mode is not Mode.OFF,
+            read_only=lambda: gate.settings.mode is Mode.PLAN,
         )
         agents = AgentRoster()
         user = UserPresence(self.loop_request.terminal, gate.approvals.asks, journal.is_observed)
@@ -177,12 +186,14 @@ class PreparedLoop(Struct, frozen=True):
         # Before the features, so that it closes after the last of their changes.
         trees = WorkTrees(context, one_shot=not self.loop_request.interactive)
         extensions: list[LoopExtension] = [scratch, trees, *features]
+        plan_mode = PlanMode(gate, context, lambda: gate.answers in _ATTENDED)
         if not self._serves_tools:
             limits = config.agents
             extensions += [
                 ContextReport(agents, extensions),
                 Subagents(agents, self.open_model, limits.max_spawns, limits.max_concurrent),
                 AskUser(gate.approvals.asks, journal.emit, lambda: gate.answers in _ATTENDED),
+                plan_mode,
             ]
 
         def tools() -> Mapping[str, Tool]:
@@ -221,7 +232,7 @@ class PreparedLoop(Struct, frozen=True):
             max_turns = HEADLESS_MAX_TURNS
         where = [f"Working directory: {environment.workspace}\nScratch directory: $FUSE_SCRATCH"]
         root = agents.live[ROOT.id] = Agent(services, ROOT, history, model, tools, where, max_turns)
-        return LoopParts(root, gate, extensions, self.open_model)
+        return LoopParts(root, gate, extensions, self.open_model, plan_mode)
 
     def _gate(self, journal: Journal, history: History, scratch: Path) -> LoopGate:
         environment, loop_request = self.environment, self.loop_request

@@ -41,7 +41,14 @@ async def open_service(
         try:
             describe = partial(describe_new_loop, factory)
             yield Service(
-                fuse_home, config, Loops(host), audit, describe, factory.forget, factory.checkpoints
+                fuse_home,
+                config,
+                Loops(host),
+                audit,
+                describe,
+                factory.usable_models,
+                factory.forget,
+                factory.checkpoints,
             )
         finally:
             with anyio.CancelScope(shield=True):

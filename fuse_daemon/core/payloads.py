@@ -35,6 +35,12 @@ class UserInput(Payload, frozen=True):
     by: str = ""
     # The model gets it only with the `user.input.ready` that follows, if one does.
     held: bool = False
+    # As `data:` URLs.
+    images: tuple[str, ...] = ()
+    # The attached paths. A call of its own reads each.
+    files: tuple[str, ...] = ()
+    # The JSON Schema that the answer must fit.
+    output_schema: str = ""
 
 
 class TurnStart(Payload, frozen=True):
@@ -115,7 +121,7 @@ class ToolCalled(Payload, frozen=True):
     id: str
     name: str
     args: dict[str, Any]
-    # `user` and the command, if the user typed it after `!`.
+    # `user` and the command that they typed after `!`, or `attachment` and the path after `@`.
     by: str = ""
     command: str = ""
 
@@ -228,6 +234,8 @@ class QuestionAsked(Payload, frozen=True, rename={"multi_select": "multiSelect"}
     options: list[QuestionOption]
     multi_select: bool
     label: str
+    # The question is a plan, and an answer's `advice` is the user's own version of it.
+    plan: bool = False
 
 
 class QuestionAnswered(Payload, frozen=True):

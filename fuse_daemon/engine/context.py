@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 from anyio.abc import TaskGroup
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.events import Draft, Emit
@@ -35,6 +35,9 @@ class LoopContext(Struct, frozen=True):
     conclude: Callable[[Ruling, str, float], Awaitable[None]] | None = None
     # Whether an ask would reach a person who expects to be asked.
     attended: Callable[[], bool] = lambda: False
+    # Whether mode plan is on. Its listeners run before each of its model calls.
+    read_only: Callable[[], bool] = lambda: False
+    on_read_only: set[Callable[[], Awaitable[None]]] = field(default_factory=set)
 
     async def notice(self, text: str) -> None:
         """Tells the user, and not the model."""

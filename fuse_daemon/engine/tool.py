@@ -101,6 +101,10 @@ class Tool(ABC):
         """Whether this model is offered it. Any model may call it."""
         return True
 
+    def guidance(self) -> str:
+        """Text for the system prompt, for as long as this tool is offered."""
+        return ""
+
     def takes_over(self, tool: str, args: Json) -> Json | None:
         """Its own arguments, if this call of another tool is really meant for it."""
         return None

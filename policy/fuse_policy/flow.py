@@ -68,7 +68,7 @@ def guard_flow(
     if not state.marked_by:
         return decision
 
-    way_out = _ways_out(call, settings, place, state)
+    way_out = _ways_out(call, settings.resolved(), place, state)
     segments = tuple(
         _guarded(segment, way, state.marked_by, grants) if (way := way_out(segment)) else segment
         for segment in decision.segments

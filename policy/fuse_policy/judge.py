@@ -9,6 +9,7 @@ from fuse_policy.access import REQUEST_ACCESS, judge_access, with_granted_roots
 from fuse_policy.connections import judge_connection
 from fuse_policy.findings import Finding, Level
 from fuse_policy.patterns import HTTP
+from fuse_policy.plan_mode import tighten_for_plan
 from fuse_policy.requests import judge_request
 from fuse_policy.restrictions import restricts_tool
 from fuse_policy.types import (
@@ -34,6 +35,13 @@ def judge(
     call: Call, settings: Settings, place: Place, grants: Collection[str] = ()
 ) -> GateDecision:
     """`grants` holds the `Segment.grant` of each segment that was allowed for the session."""
+    decision = _by_tool(call, settings.resolved(), place, grants)
+    if settings.mode is Mode.PLAN:
+        return tighten_for_plan(call, decision, place, lambda bare: _by_tool(call, bare, place, ()))
+    return decision
+
+
+def _by_tool(call: Call, settings: Settings, place: Place, grants: Collection[str]) -> GateDecision:
     settings = with_granted_roots(settings, grants)
     if call.tool == REQUEST_ACCESS:
         return judge_access(call, settings, place, grants)

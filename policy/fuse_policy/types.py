@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fuse_proto.tools import TOOLS
 
@@ -14,6 +15,9 @@ class Mode(StrEnum):
     PROMPT_ALL = "prompt-all"
     SMART = "smart"
     AUTO = "auto"
+    # Mode auto with `trust_sandbox`, whatever the config says.
+    AUTONOMOUS = "autonomous"
+    PLAN = "plan"
 
 
 class Verdict(StrEnum):
@@ -44,6 +48,7 @@ class Layer(StrEnum):
     CHECKPOINT = "checkpoint"
     HOOK = "hook"
     FLOW_GUARD = "flow_guard"
+    PLAN = "plan"
 
 
 class Concern(StrEnum):
@@ -88,6 +93,12 @@ class Settings(Struct, frozen=True):
     hide: tuple[str, ...] = (".env", ".env.*")
     allow_push: bool = False
     trust_sandbox: bool = False
+
+    def resolved(self) -> "Settings":
+        """Modes autonomous and plan build on mode auto, which is all that the rules know."""
+        if self.mode in (Mode.AUTONOMOUS, Mode.PLAN):
+            return replace(self, mode=Mode.AUTO, trust_sandbox=True)
+        return self
 
     @property
     def denying(self) -> tuple[Pattern, ...]:

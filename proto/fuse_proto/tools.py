@@ -71,6 +71,7 @@ TOOLS = {
     "skill": Traits("name", harmless=True, concurrent=True),
     "spawn_agent": Traits("label", harmless=True, concurrent=True),
     "ask_user": Traits("question", harmless=True),
+    "exit_plan": Traits("plan", harmless=True, essential=True),
 }
 _MCP_TOOL = Traits(contained=True, outside=True)
 _UNKNOWN = Traits()

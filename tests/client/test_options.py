@@ -58,7 +58,7 @@ def test_a_command_may_follow_flags_but_is_never_a_flags_value():
         (("task", "--model"), "--model needs a value"),
         (("--model", "--json", "task"), "--model needs a value"),
         (("--resume=", "task"), "--resume needs a value"),
-        (("--mode", "fast", "task"), "smart, auto, prompt-all, off"),
+        (("--mode", "fast", "task"), "smart, auto, autonomous, plan, prompt-all, off"),
         (("--approve-all=maybe", "task"), "true or false"),
         (("--continue", "--resume", "1", "task"), "not both"),
         (("sessions", "--detach"), "does not take --detach"),

@@ -93,10 +93,13 @@ class Dispatcher(Struct, frozen=True):
         typed_by_user: bool = False,
         before: Sequence[Draft] = (),
         after: Sequence[Draft] = (),
+        attached: bool = False,
     ) -> ToolResult:
         called = ToolCalled(call.id, call.name, call.args)
         if typed_by_user:
             called = replace(called, by="user", command=call.args["command"])
+        elif attached:
+            called = replace(called, by="attachment", command=call.args["path"])
         await self.emit(*before, Draft.of(called, node, turn))
         context = CallContext(call.id, node, turn, self.headers(node.id, call.id))
         result = await self._attempt(call, tools, context, typed_by_user)

@@ -19,6 +19,7 @@ from fuse_daemon.core.payloads import (
     WorkspaceUndo,
 )
 from fuse_daemon.core.rewind_payloads import ConversationRewound
+from fuse_daemon.engine.answer_schema import instruction
 from fuse_daemon.services.models.base import (
     AssistantMessage,
     Message,
@@ -129,6 +130,9 @@ class History:
             case ToolReturned(by="user"):
                 output = clip(data.result, self.context_window // 4)
                 self._append(UserMessage(f"I ran `{data.command}` and got:\n{output}"))
+            case ToolReturned(by="attachment"):
+                text = clip(data.result, self.context_window // 4)
+                self._append(UserMessage(f"I attached {data.command}:\n{text}", data.images))
             case ToolReturned():
                 self._add_result(data)
             case WorkspaceUndo():
@@ -155,7 +159,8 @@ class History:
 
     def _add_input(self, data: UserInput) -> None:
         self.held = None
-        self._append(UserMessage(data.content))
+        wanted = f"\n\n{instruction(data.output_schema)}" if data.output_schema else ""
+        self._append(UserMessage(data.content + wanted, data.images))
         if typed := data.typed:
             self.skills[typed.split()[0]] = data.content
         if data.by != "fuse":

@@ -182,11 +182,15 @@ class Agent(Struct):
         return reply, [*streamer.rest(), end]
 
     def _system(self) -> str:
-        return self.services.secrets.redact(system_prompt(self.model.info, self.instructions))
+        sections = [*self.instructions, *(tool.guidance() for tool in self._offered())]
+        return self.services.secrets.redact(system_prompt(self.model.info, sections))
 
     def specs(self) -> list[ToolSpec]:
+        return [tool.spec for tool in self._offered()]
+
+    def _offered(self) -> list[Tool]:
         return [
-            tool.spec
+            tool
             for name, tool in self.tools().items()
             if tool.offered_to(self.node)
             and tool.suits(self.model.info)

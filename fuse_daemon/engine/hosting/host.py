@@ -188,9 +188,8 @@ class LoopHost:
                     lease, model=record.model, options=record.options, workspace=record.workspace
                 )
             if text:
-                await self.store.post(
-                    record.id, INPUT, {"input": hosted.builder.secrets.redact(text)}
-                )
+                body = loop_request.extras.mail_body(text, hosted.builder.secrets)
+                await self.store.post(record.id, INPUT, body)
             await hosted.run(ready)
             ended_well = not hosted.scope.cancel_called
         except Exception as error:

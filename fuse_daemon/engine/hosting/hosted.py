@@ -83,6 +83,7 @@ class HostedLoop:
                 self.parts = self.builder.assemble(self.journal, tasks)
                 self.requests = RequestRunner(self.journal, self.parts, self.queue)
                 self.parts.agent.take_input = self.requests.take_input
+                self.parts.plan_mode.set_mode = self._leave_plan_mode
                 self.journal.listeners.append(self._switch_mode)
                 try:
                     await self.journal.replay()
@@ -248,6 +249,10 @@ class HostedLoop:
             self._apply_mode()
         now = options.get("mode", self.parts.gate.settings.mode.value)
         await self.journal.emit(self._draft(LoopSettings(now, self.record.model)))
+
+    async def _leave_plan_mode(self, mode: Mode) -> None:
+        await self._set(mode.value, "")
+        self._apply_mode()
 
     async def _save(self, record: LoopRecord) -> None:
         self.record = record

@@ -13,7 +13,9 @@ from fuse_daemon.engine.agent.loop import Agent
 from fuse_daemon.engine.extension import LoopExtension
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode
 from fuse_daemon.engine.gate.gate import LoopGate
+from fuse_daemon.engine.hosting.attachments import MessageExtras
 from fuse_daemon.engine.hosting.journal import Journal
+from fuse_daemon.engine.plan_mode import PlanMode
 from fuse_daemon.services.models.base import Model
 from fuse_policy.types import Mode
 
@@ -39,6 +41,8 @@ class LoopRequest(Struct, frozen=True):
     max_live_loops: int | None = None
     # The device of the client's terminal, if it has one.
     terminal: str = ""
+    # What the message that comes with this request carries.
+    extras: MessageExtras = MessageExtras()
 
     __repr__ = object.__repr__  # It holds secrets.
 
@@ -48,6 +52,7 @@ class LoopParts(Struct, frozen=True):
     gate: LoopGate
     extensions: Sequence[LoopExtension]
     open_model: Callable[[str], Awaitable[Model]]
+    plan_mode: PlanMode
 
 
 class LoopBuilder(Protocol):
@@ -72,3 +77,5 @@ class LoopPreparer(Protocol):
         """Raises a FuseError if no loop can run as `loop_request` asks."""
 
     def secrets(self, loop_request: LoopRequest) -> Secrets: ...
+
+    def is_sandboxed(self, loop_request: LoopRequest) -> bool: ...

@@ -90,7 +90,8 @@ class Loops:
                 if not record.holder and await self.host.wake(record, loop_request, text):
                     return
             secrets = hosted.builder.secrets if hosted else self.host.preparer.secrets(loop_request)
-            body = {"input": secrets.redact(text), "caller": self.host.telemetry.caller()}
+            body = loop_request.extras.mail_body(text, secrets)
+            body["caller"] = self.host.telemetry.caller()
             await self._store.post(record.id, INPUT, body)
             if hosted:
                 await hosted.read_mail()

@@ -5,17 +5,21 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import anyio
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fuse_daemon.core.context_payloads import InputReady
 from fuse_daemon.core.errors import Forbidden, FuseError, LimitReached
 from fuse_daemon.core.events import ROOT, Draft, Json
 from fuse_daemon.core.payloads import Notice, UserInput
+from fuse_daemon.engine.answer_schema import SchemaMismatch, conforming, instruction
+from fuse_daemon.engine.hosting.attachments import MessageExtras
 from fuse_daemon.engine.hosting.interfaces import LoopParts
 from fuse_daemon.engine.hosting.journal import Journal
 from fuse_daemon.engine.tool import ToolResult
 from fuse_daemon.services.models.base import ModelError, ToolCall
 from fuse_daemon.services.store.base import Mail
+
+_SCHEMA_RETRIES = 2
 
 
 class RequestRunner(Struct):
@@ -24,6 +28,8 @@ class RequestRunner(Struct):
     # What the user has sent that the model has not seen yet.
     queue: list[Mail]
     _instructed: bool = False
+    # The logged messages whose attached files have yet to be read.
+    _unread: list[UserInput] = field(default_factory=list)
 
     async def take_input(self) -> bool:
         if self.queue or self.journal.state.answer is None:
@@ -43,10 +49,12 @@ class RequestRunner(Struct):
             # Logged even if it could not be expanded, or it would be tried for ever.
             held = any(extension.holds_input(typed) for extension in self.parts.extensions)
             message = UserInput(turn, content, typed if content != typed else "", held=held)
+            message = MessageExtras.of_mail(mail.body).added_to(message)
             with anyio.CancelScope(shield=True):
                 draft = Draft.of(message, ROOT, turn)
                 await self.journal.emit(draft, status="running", consumed=[mail.id])
                 self.queue.remove(mail)
+        self._unread.append(message)
         return message
 
     async def _admit(self, message: UserInput, *, alone: bool = False) -> bool:
@@ -57,18 +65,29 @@ class RequestRunner(Struct):
                 for extension in self.parts.extensions:
                     content = await extension.prepare_input(typed, content)
             except (Forbidden, LimitReached) as error:
+                self._unread.remove(message)
                 if alone:
                     raise
                 await self.journal.emit(Draft.of(Notice(str(error))))
                 return False
             await self.journal.emit(Draft.of(InputReady(content), ROOT, message.turn))
+        await self._read_attachments()
         return True
+
+    async def _read_attachments(self) -> None:
+        """With the agent's own tools, so that the gate, the sandbox and redaction all hold."""
+        agent, messages, self._unread = self.parts.agent, self._unread, []
+        for path in (path for message in messages for path in message.files):
+            tool = "list_directory" if path.endswith("/") else "read_file"
+            call = ToolCall(_call_id(), tool, {"path": path})
+            dispatcher, turn = agent.services.dispatcher, agent.history.turn
+            await dispatcher.run(call, agent.tools(), ROOT, turn, attached=True)
 
     async def answer(self) -> str:
         agent, extensions = self.parts.agent, self.parts.extensions
         if self.queue or self.journal.state.answer is None:
             await self._tell_of_jobs()
-        first = None
+        first, self._unread = None, []
         while self.queue and not (first and first.held):
             first = await self._log_input()
         if not first and agent.history.held and self.journal.state.answer is None:
@@ -93,6 +112,8 @@ class RequestRunner(Struct):
                 filter(None, [await p.critique(answer, ROOT) for p in extensions])
             ):
                 answer = await self._repair(faults) or answer
+            if schema := self.journal.state.output_schema:
+                return await self._conform(answer, schema)
             for extension in extensions:
                 answer = await extension.annotate(answer, ROOT)
             return answer
@@ -115,6 +136,19 @@ class RequestRunner(Struct):
             await self.journal.emit(Draft.of(Notice(f"The repair failed: {error}")))
             return ""
 
+    async def _conform(self, answer: str, schema: str, retries: int = _SCHEMA_RETRIES) -> str:
+        try:
+            return await anyio.to_thread.run_sync(conforming, answer, schema)
+        except SchemaMismatch as mismatch:
+            fault = f"The answer does not fit the output schema: {mismatch}."
+        if not retries:
+            raise FuseError(f"{fault} Loosen the schema, or try a stronger model.")
+        turn = self.parts.agent.history.turn + 1
+        again = UserInput(turn, f"{fault}\n\n{instruction(schema)}", by="fuse")
+        notice = Notice(f"{fault} Asking again.")
+        await self.journal.emit(Draft.of(notice), Draft.of(again, ROOT, turn))
+        return await self._conform(await self.parts.agent.run(), schema, retries - 1)
+
     async def compact(self) -> str:
         if not await self.parts.agent.compact():
             await self.journal.emit(Draft.of(Notice("There is nothing to compact yet.")))
@@ -127,7 +161,7 @@ class RequestRunner(Struct):
 
     async def call_tool(self, name: str, args: Json, typed_by_user: bool = False) -> ToolResult:
         """Runs a call that no model made. It passes the same gate."""
-        agent, call = self.parts.agent, ToolCall(f"call_{os.urandom(8).hex()}", name, args)
+        agent, call = self.parts.agent, ToolCall(_call_id(), name, args)
         dispatcher, turn = agent.services.dispatcher, agent.history.turn
         return await dispatcher.run(call, agent.tools(), ROOT, turn, typed_by_user)
 
@@ -141,3 +175,7 @@ class RequestRunner(Struct):
             with anyio.CancelScope(shield=True):
                 for extension in self.parts.extensions:
                     await extension.end_request()
+
+
+def _call_id() -> str:
+    return f"call_{os.urandom(8).hex()}"

@@ -61,6 +61,8 @@ class LoopState(Struct):
     # The root's reply, if it was a final answer and nothing has followed it.
     answer: str | None = None
     in_request: bool = False
+    # The JSON Schema that this request's answer must fit.
+    output_schema: str = ""
     # By job id: what the model has yet to hear of its end.
     job_news: dict[int, str] = field(default_factory=dict)
     _calls: dict[tuple[str, str], _OpenCall] = field(default_factory=dict)
@@ -91,6 +93,9 @@ class LoopState(Struct):
         node, root = event.node_id, event.depth == 0
         match data := event.data:
             case UserInput() if root:
+                self.output_schema = data.output_schema or (
+                    self.output_schema if self.in_request else ""
+                )
                 self.in_request, self.answer = True, None
                 if data.by == "fuse":
                     self.job_news = {

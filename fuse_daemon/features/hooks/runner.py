@@ -22,7 +22,12 @@ from fuse_daemon.engine.workspace_access import Program, WorkspaceAccess
 from fuse_daemon.features.hooks.answer import HookAnswer, read_answer
 from fuse_policy.types import Call, GateDecision, Layer, Verdict
 
-_PERMISSION_MODES = {"auto": "acceptEdits", "off": "bypassPermissions", "plan": "plan"}
+_PERMISSION_MODES = {
+    "auto": "acceptEdits",
+    "autonomous": "acceptEdits",
+    "off": "bypassPermissions",
+    "plan": "plan",
+}
 _TEXT_IS_CONTEXT = ("UserPromptSubmit", "SessionStart")
 # These often format files or build, so undo follows them. A guard must stay quick.
 _TRACKED = ("PostToolUse", "PostToolUseFailure", "Stop", "SubagentStop", "SessionStart")

@@ -94,7 +94,10 @@ def explain(command: str, output: str, protection: "Protection") -> list[Blocked
     home = protection.layout.spec.home or Path("/")
     lines = output[-8000:].splitlines()
     refusals = "\n".join(filter(_REFUSED.search, lines))
-    if named_covers := [cover for cover in protection.covers if cover.target.name in refusals]:
+    if protection.read_only and ("Read-only file system" in output or "EROFS" in output):
+        text = "Mode plan keeps the workspace read-only. Write to /tmp, or put this in the plan."
+        found.append(BlockedAccess("write", text))
+    elif named_covers := [cover for cover in protection.covers if cover.target.name in refusals]:
         # `.env` is a part of `.env.local`.
         found.append(_for_cover(max(named_covers, key=lambda cover: len(cover.target.name))))
     elif "Read-only file system" in output or "EROFS" in output:

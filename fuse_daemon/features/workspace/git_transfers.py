@@ -109,6 +109,8 @@ class GitTransfers:
         planned = await run_sync(plan, call, mirror.layout, *facts)
         if not any(transfer for _, transfer in planned):
             return []
+        if self._context.read_only():
+            raise GitError(f"git {call.verb} did not run, as mode plan changes no repository.")
         if not mirror.saved:
             raise GitError(f"git {call.verb} did not run, as the last changes are not yet saved.")
         code, output, errors = 0, "", ""

@@ -29,6 +29,7 @@ class Protection:
     def __init__(self, context: LoopContext, layout: SandboxLayout, tell: Tell) -> None:
         """Blocking."""
         self.layout = layout
+        self.read_only = context.read_only()
         self.covers = plan.Layers()
         hide = context.config.sandbox.hide
         self._ledger = Ledger(layout.state / "hidden.json", hide)
@@ -50,9 +51,18 @@ class Protection:
             self.survey.inotify.close()
             raise
         self.git_sync = GitSync(self.git, self._nested, tell)
+        mounts = (*layout.spec.mounts, *self.git.mounts)
+        if self.read_only:
+            own = [real(context.scratch), layout.state]
+            mounts = tuple(
+                replace(each, kind="read")
+                if each.writable and not plan.within(each.source, own)
+                else each
+                for each in mounts
+            )
         self._base = replace(
             layout.spec,
-            mounts=(*layout.spec.mounts, *self.git.mounts),
+            mounts=mounts,
             environment={**layout.spec.environment, **self.git.environment},
         )
         self.layers = plan.layers(self._base)

@@ -45,6 +45,7 @@ class SandboxSupervisor:
         # Nothing has run inside since the last check, so what changed is the user's doing.
         self._clean = True
         self._closed = False
+        context.on_read_only.add(self._stop_if_writable)
 
     @asynccontextmanager
     async def use(self) -> AsyncIterator[Sandbox]:
@@ -100,6 +101,7 @@ class SandboxSupervisor:
 
     async def aclose(self) -> None:
         self._closed = True
+        self._context.on_read_only.discard(self._stop_if_writable)
         async with self._lock:
             await self._stop()
         for note in self.take_notes():
@@ -114,11 +116,23 @@ class SandboxSupervisor:
             with suppress(FuseError):
                 await self._context.notice(note)
 
+    async def _stop_if_writable(self) -> None:
+        """A background job would else go on writing until the next call."""
+        with suppress(FuseError):
+            async with self._lock:
+                if self.protection and not self.protection.read_only:
+                    await self._check(new_files=False)
+
     async def _check(self, *, new_files: bool, git: bool = False) -> None:
         """Stops a sandbox that is no longer safe. The next call starts another."""
         sandbox, protection = self._sandbox, self.protection
         if sandbox and not sandbox.alive:
             await self._stop()
+        elif sandbox and protection and protection.read_only != self._context.read_only():
+            had_jobs, change = sandbox.has_processes, "ended" if protection.read_only else "began"
+            await self._stop()
+            if had_jobs:
+                await self.tell([f"Background jobs ended, as mode plan {change}."])
         elif sandbox and protection and protection.layout.is_outdated():
             if sandbox.has_processes:
                 self._notes.append(

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from fuse_daemon.core.config.load import LoadedConfig, home_of
 from fuse_daemon.core.config.sections.models import Gateway, ModelAlias
 from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.services.models.availability import usable_aliases
 from fuse_daemon.services.models.base import Model, ModelError, NoModelConfigured
 from fuse_daemon.services.models.budget import CostBudget
 from fuse_daemon.services.models.codecs import CODECS
@@ -101,6 +102,21 @@ class ModelRouter:
         if ollama:
             return OllamaModel(ollama, build, await loaded_window(ollama, entry.id))
         return build(None)
+
+    async def usable(self, loaded: LoadedConfig, environment: Mapping[str, str]) -> list[str]:
+        """The aliases that can answer."""
+        shared, entry = loaded.config.gateway, ModelAlias(id="any")
+
+        async def served() -> list[str]:
+            models = loaded.config.models
+            default = models.resolve()
+            # Someone who never set a gateway up may have another program on its default port.
+            if not shared.model_fields_set and (default.api_base or default.provider != "gateway"):
+                return []
+            route = await self._gateway("", entry, ModelProvider(), "", shared, environment)
+            return await route.list_models()
+
+        return await usable_aliases(loaded.config.models, environment, served)
 
     async def _gateway(
         self,

@@ -61,12 +61,13 @@ def test_mode_auto_is_not_degraded_if_it_trusts_a_sandbox(fuse, shell, sandbox, 
 
 
 def test_modes_and_models_switch_and_bad_ones_change_nothing(fuse, model, shell):
+    model.models = ["cloud/kimi-k3"]
     screen = shell("--mode", "off")
-    for mode in ("smart", "auto (degraded)", "smart"):
+    for mode in ("smart", "autonomous", "plan", "smart"):
         screen.press("BTab")
         screen.wait_for(f"mode: {mode} ·")
     for typed, complaint in [
-        ("/mode fast", "Usage: /mode [smart|auto|prompt-all|off]"),
+        ("/mode fast", "Usage: /mode [smart|auto|autonomous|plan|prompt-all|off]"),
         ("/model nope", "Usage: /model ["),
         ("/hlep", "Did you mean /help?"),
         ("/resume 123", "There is no loop"),
@@ -74,7 +75,7 @@ def test_modes_and_models_switch_and_bad_ones_change_nothing(fuse, model, shell)
         screen.enter(typed)
         screen.wait_for(complaint, "mode: smart · deepseek-flash")
     screen.enter("/model")
-    screen.wait_for("Type to filter")
+    assert "cloud/glm" not in screen.wait_for("Type to filter", "1 of 2", "cloud/kimi-k3")
     screen.enter("kimi")
     screen.wait_for("mode: smart · kimi")
 
