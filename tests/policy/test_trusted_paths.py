@@ -51,3 +51,10 @@ def test_a_missing_environment_file_is_made_from_its_template(gate):
         "cp .env.example .env && cat .env",
     ):
         assert gate.bash(command, trust_sandbox=True).verdict == "ask", command
+
+
+def test_a_pathspec_that_leaves_a_secret_out_does_not_read_it(gate):
+    for command in ("git add . ':!.env'", "git diff -- . ':(exclude).env' ':^*.pem'"):
+        assert gate.bash(command, trust_sandbox=True).verdict == "allow", command
+    for command in ("git show :.env", "git diff ':!a' .env", "git diff --no-index ':!/../..' a"):
+        assert gate.bash(command, trust_sandbox=True).verdict == "ask", command

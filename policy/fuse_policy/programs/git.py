@@ -18,6 +18,7 @@ _FORCED = Finding(
     Level.FORCED, "forced-push", "This push may overwrite or delete remote history.", Concern.PUSH
 )
 _LISTS = ("-l", "--list", "--contains", "--no-contains", "--merged", "--no-merged", "--points-at")
+_EXCLUSION = re.compile(r":(?:[!^]|\(exclude\))(?!.*\.\.)")
 _REMOTE = re.compile(r"[A-Za-z0-9_][\w-]*")
 
 
@@ -64,6 +65,8 @@ def output(effects: Effects, arguments: Sequence[Argument]) -> None:
 
 
 def revision(effects: Effects, operand: Argument) -> None:
+    if effects.files.trusts_sandbox and operand.fixed and _EXCLUSION.match(operand.text):
+        return
     effects.mention(operand)
     path = effects.path(operand)
     # `git diff` compares any two trees that are outside the repository.
