@@ -5,6 +5,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.models import Effort, ModelAlias
 from fuse_daemon.services.models.base import ModelInfo
 from fuse_daemon.services.models.facts import ModelFacts, Rates, look_up
@@ -13,6 +14,9 @@ from fuse_daemon.services.models.providers import ModelProvider
 from fuse_daemon.services.models.wire.encoder import ModelProfile
 
 _LOCAL_MAX_TOKENS = 1024
+# Thinking counts as output, and at these efforts it alone can fill the usual limit.
+_HIGH_EFFORTS = ("high", "xhigh", "max")
+_HIGH_EFFORT_MAX_TOKENS = 65536
 _FREE = (Rates(0, 0, 0, 0),)
 _EFFORTS: tuple[str, ...] = get_args(Effort)
 
@@ -40,7 +44,7 @@ def describe(
     provider: ModelProvider,
     facts: ModelFacts,
     *,
-    max_tokens: int,
+    config: Config,
     effort: str,
     served_window: int | None = None,
 ) -> tuple[ModelInfo, ModelProfile]:
@@ -54,9 +58,6 @@ def describe(
             "fuse keeps to that. To raise it, start Ollama with OLLAMA_CONTEXT_LENGTH."
         )
         window = served_window
-    # A reply as long as the window would leave no room for the conversation.
-    usual = min(max_tokens, facts.max_output or max_tokens, max(1, window // 4))
-    limit = alias.max_tokens or usual
     wanted = effort or alias.effort or ""
     effort = _nearest_effort(wanted, facts.efforts or provider.efforts)
     if wanted and facts.reasons is False:
@@ -64,6 +65,12 @@ def describe(
         warnings.append(f"`{name}` does not reason, so the effort `{wanted}` is not sent.")
     elif effort != wanted:
         warnings.append(f"`{name}` has no effort `{wanted}`, so it gets `{effort}`.")
+    max_tokens = config.max_tokens
+    if effort in _HIGH_EFFORTS and facts.max_output and "max_tokens" not in config.model_fields_set:
+        max_tokens = _HIGH_EFFORT_MAX_TOKENS
+    # A reply as long as the window would leave no room for the conversation.
+    usual = min(max_tokens, facts.max_output or max_tokens, max(1, window // 4))
+    limit = alias.max_tokens or usual
     info = ModelInfo(
         name,
         alias.id or "local",

@@ -93,7 +93,7 @@ class ModelRouter:
                 entry,
                 provider,
                 facts,
-                max_tokens=config.max_tokens,
+                config=config,
                 effort=options.effort,
                 served_window=served_window,
             )

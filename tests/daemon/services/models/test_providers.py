@@ -7,6 +7,7 @@ import sys
 import pytest
 from msgspec.structs import replace
 
+from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.models import ModelAlias
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.services.models.base import (
@@ -17,7 +18,7 @@ from fuse_daemon.services.models.base import (
     UserMessage,
 )
 from fuse_daemon.services.models.facts import Usage, look_up
-from fuse_daemon.services.models.profiles import facts_of
+from fuse_daemon.services.models.profiles import describe, facts_of
 from fuse_daemon.services.models.providers import provider_of, providers
 from tests.support.model_calls import ask, converse
 from tests.support.scripted_model import DONE, call, calls, delta, fail, raw, say, think
@@ -108,6 +109,23 @@ async def test_effort_is_mapped(server, open_provider, name, model_id, effort, s
     await model.complete(ask())
     keys = ("thinking", "output_config", "reasoning", "reasoning_effort")
     assert {key: value for key, value in server.requests[0].items() if key in keys} == sent
+
+
+@pytest.mark.parametrize(
+    ("model_id", "effort", "config", "limit"),
+    [
+        ("claude-sonnet-5-5", "max", {}, 65536),
+        ("claude-sonnet-5-5", "medium", {}, 16384),
+        ("claude-sonnet-5-5", "max", {"max_tokens": 16384}, 16384),
+        ("claude-haiku-4-5", "high", {}, 50000),
+        ("unlisted", "max", {}, 16384),
+    ],
+)
+def test_a_high_effort_gets_room_unless_the_user_set_a_limit(model_id, effort, config, limit):
+    alias, provider = ModelAlias(id=model_id), providers()["anthropic"]
+    facts = facts_of(alias, provider)
+    info, _ = describe("main", alias, provider, facts, config=Config(**config), effort=effort)
+    assert info.max_tokens == limit
 
 
 async def test_a_changed_effort_is_told(open_provider):
