@@ -9,8 +9,7 @@ PROFILES = (AUTONOMOUS, CAREFUL)
 _TRUST = ("permissions", "auto", "trust_sandbox")
 _FLOW_GUARD = ("permissions", "flow_guard")
 _PROPOSAL = (
-    "The autonomous profile lets fuse work while you are away, inside its sandbox.",
-    "It allows edits, builds, tests, commits and downloads from your package registries.",
+    "The autonomous profile allows edits, builds, tests, commits and package downloads, sandboxed.",
     "It still asks to push, read a secret, discard git history, reach a new host or write outside.",
     "Once it has read outside text, such as a web page, whatever can send data out asks too.",
 )

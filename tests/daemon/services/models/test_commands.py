@@ -207,7 +207,7 @@ def test_the_dialog_offers_what_it_finds(fresh):
         screen.enter("9")
         screen.wait_for("Type a number from 1 to 4")
         screen.enter("")
-        screen.wait_for("The autonomous profile", "It allows", "It still asks", "[Y/n]")
+        screen.wait_for("The autonomous profile allows", "It still asks", "[Y/n]")
         screen.enter("")
         screen.wait_for("download from mirror.example.", "[exit 0]")
     assert saved(fresh)["permissions"] == {"mode": "auto", "auto": {"trust_sandbox": True}}
