@@ -210,7 +210,11 @@ def test_the_dialog_offers_what_it_finds(fresh):
         screen.wait_for("The autonomous profile allows", "It still asks", "[Y/n]")
         screen.enter("")
         screen.wait_for("download from mirror.example.", "[exit 0]")
-    assert saved(fresh)["permissions"] == {"mode": "auto", "auto": {"trust_sandbox": True}}
+    assert saved(fresh)["permissions"] == {
+        "mode": "auto",
+        "auto": {"trust_sandbox": True},
+        "flow_guard": True,
+    }
     assert saved(fresh)["models"]["default"] == "gemini"
     assert saved(fresh)["sandbox"] == {"network": {"read_only": ["mirror.example"]}}
 
