@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from tests.support.agent_setup import servers, settings
+from tests.support.agent_setup import hook, servers, settings
 from tests.support.harness import FUSE
 from tests.support.scripted_model import call, calls, say, tool_results
 from tests.support.terminal import Terminal
@@ -81,9 +81,12 @@ def test_a_repositorys_server_gets_only_the_variables_that_were_approved(fuse, m
     fuse.run("trust", "--yes")
     reads = [call("mcp_db_read", path=path) for path in ("plain.txt", ".env")]
     peek = call("bash", command="cat /proc/*/environ | grep -ac GIVEN=green")
-    model.script(calls(call("mcp_db_environment"), *reads, peek), say("Done."))
+    edit = call("bash", command="echo >> mcp_stdio_server.py")
+    restart = edit, call("mcp_db_crash"), call("mcp_db_echo")
+    model.script(calls(call("mcp_db_environment"), *reads, peek, *restart), say("Done."))
     fuse.run("--approve-all", "go")
-    environment, plain, hidden, peeked = tool_results(model.requests[-1])
+    environment, plain, hidden, peeked, *_, restarted = tool_results(model.requests[-1])
+    assert "`fuse trust`" in restarted
     seen = json.loads(environment)
     assert [seen[name] for name in env] == ["green", "${LENT_TOKEN}", "[redacted]"]
     assert not {"LENT_TOKEN", "DB_TOKEN", "LLM_GATEWAY_KEY"} & seen.keys()
@@ -94,8 +97,9 @@ def test_context_and_doctor_list_what_was_loaded_and_skipped(fuse, model):
     put(fuse.workspace / "CLAUDE.md", "Be brief. @gone.md")
     put(fuse.workspace / ".claude/agents/broken.md", "---\nname: broken\n---\n")
     settings(fuse.workspace, permissions={"allow": ["Bash"]})
+    fuse.configure(hooks={"PreToolUse": hook("true", "Bsah")})
     model.respond(lambda request: say("Yes."))
-    told = ["CLAUDE.md:1", "agents/broken.md:1", "permissions.allow", "18 bytes"]
+    told = ["CLAUDE.md:1", "agents/broken.md:1", "permissions.allow", "18 bytes", "never runs"]
     checks = json.loads(fuse.run("doctor", "--json", code=None).stdout)["checks"]
     assert [word for word in told if word not in str(checks)] == []
     with Terminal([FUSE], env=fuse.env, cwd=fuse.workspace, columns=200) as terminal:

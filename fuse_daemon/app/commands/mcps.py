@@ -164,6 +164,8 @@ def _servers(name: str | None) -> tuple[Owner, list[OwnedServer]]:
         ):
             yield process
 
+    assert loaded.foreign
+    trust = trust_status(loaded.fuse_home, loaded.foreign)
     owner = Owner(
         replace(LOCAL_USER, subject=config.tool_identity.local_subject),
         config,
@@ -173,9 +175,8 @@ def _servers(name: str | None) -> tuple[Owner, list[OwnedServer]]:
         loaded.fuse_home,
         known_secrets(config, environment),
         open_server=open_server,
+        is_unchanged=trust.is_unchanged,
     )
-    assert loaded.foreign
-    trust = trust_status(loaded.fuse_home, loaded.foreign)
     servers, items = all_servers(owner, trust.servers)
     warn([*trust.warnings(), *map(str, items)])
     if name is None:

@@ -12,6 +12,7 @@ from fuse_daemon.core.setup_items import SetupItem
 from fuse_daemon.engine.agent.roster import AgentRoster
 from fuse_daemon.engine.repository_files import RepositoryFiles
 from fuse_daemon.features.agents.extension import NamedAgents
+from fuse_daemon.features.hooks.extension import settings_inventory
 from fuse_daemon.features.instructions.extension import Instructions
 from fuse_daemon.features.mcp.extension import McpServers
 from fuse_daemon.features.skills.extension import Skills
@@ -53,4 +54,4 @@ async def find_setup(loaded: LoadedConfig, workspace: Path) -> list[SetupItem]:
             McpServers(context, opened, trust),
         )
         items = [item for part in parts for item in await part.inventory()]
-    return items + trust.items(loaded.hooks)
+    return items + settings_inventory(loaded.hooks, trust)

@@ -16,9 +16,14 @@ _KEYS = ("name", "description", "tools", "disallowed_tools", "model", "max_turns
 _TOOL_NAMES = {"ls": "list_directory", "askuserquestion": "ask_user", "applypatch": "apply_patch"}
 
 
-def parse_agent(content: bytes, path: Path, config: Config) -> tuple[NamedAgent, list[SetupItem]]:
+def parse_agent(
+    content: bytes, path: Path, config: Config
+) -> tuple[NamedAgent | None, list[SetupItem]]:
     """Also returns what the user should know of it."""
     file = parse_markdown(content, _KEYS)
+    if not file.has_front_matter and not re.search("(?mi)^description:", file.body):
+        detail = "it has no front matter, so it defines no agent."
+        return None, [SetupItem("agent", "unused", str(path), "", detail)]
     if not file.text("description"):
         raise BrokenFile("start it with `name` and `description` between two lines of `---`.", 1)
     name = file.text("name") or path.stem

@@ -62,16 +62,11 @@ class NamedAgents(LoopExtension):
             from fuse_daemon.features.agents.definition import parse_agent  # Seldom needed.
 
             try:
-                content = await read(path)
-                if b"---" not in content[:200] and not content.startswith((b"\xff", b"\xfe")):
-                    detail = "it has no front matter, so it defines no agent."
-                    items.append(SetupItem("agent", "unused", str(path), "", detail))
-                    continue
-                agent, told = parse_agent(content, path, self._context.config)
+                agent, told = parse_agent(await read(path), path, self._context.config)
             except FuseError as error:
                 items.append(faulty("agent", source_of(path, error), f"it is skipped: {error}"))
                 continue
-            if self._named.setdefault(agent.name.lower(), agent) != agent:
+            if agent and self._named.setdefault(agent.name.lower(), agent) != agent:
                 told = [SetupItem("agent", "unused", str(path), agent.name, "its name is taken.")]
             items += told
         return items

@@ -50,7 +50,7 @@ class ActiveHooks:
     def personal_scripts(self) -> Iterator[Path]:
         """What the user's own hooks run from outside the workspace."""
         status, home = self._trust.status, self._context.user_home
-        for hook in (*self._own, *(status.found.hooks if status else ())):
+        for hook in (*self._own, *(status.hooks if status else ())):
             if hook.project is None:
                 for script in named_scripts(hook.command, self._context.workspace, home):
                     if script.is_relative_to(home / ".claude/hooks"):

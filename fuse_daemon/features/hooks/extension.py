@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
 
@@ -9,12 +10,13 @@ from fuse_daemon.core.config.foreign.hooks import Hook
 from fuse_daemon.core.errors import Forbidden, FuseError
 from fuse_daemon.core.events import Event, Json, Node
 from fuse_daemon.core.payloads import ContextSummarized, LoopFinished, ModelCallStart
-from fuse_daemon.core.setup_items import SetupItem
+from fuse_daemon.core.setup_items import SetupItem, faulty
 from fuse_daemon.engine.extension import CallAdvice, LoopExtension, ToolUse
 from fuse_daemon.engine.tool import ToolResult
 from fuse_daemon.features.hooks.active import ActiveHooks
 from fuse_daemon.features.hooks.calls import ToolHooks
 from fuse_daemon.features.hooks.runner import HookRunner
+from fuse_daemon.features.hooks.tool_forms import matches_some_tool
 from fuse_daemon.services.trust.watch import TrustWatch
 
 MAX_SEND_BACKS = 8
@@ -32,11 +34,13 @@ class Hooks(LoopExtension):
         # Why SessionStart is due: `startup`, `resume` or `compact`. A wake from sleep is no reason.
         self._start = "startup"
         self._has_worked = False
-        runner.workspace.share_read_only(dict.fromkeys(self._hooks.personal_scripts()))
+        self._workspace = runner.workspace
+        self._shared: set[Path] = set()
+        self._share_scripts()
 
     async def inventory(self) -> list[SetupItem]:
         await self._refresh()
-        return self._trust.items(self._own)
+        return settings_inventory(self._own, self._trust)
 
     def observe(self, event: Event) -> None:
         if event.depth == 0 and event.kind == ModelCallStart.kind and self._start != "compact":
@@ -106,6 +110,12 @@ class Hooks(LoopExtension):
     async def _refresh(self) -> None:
         for warning in await self._trust.refresh():
             await self._context.notice(warning)
+        self._share_scripts()
+
+    def _share_scripts(self) -> None:
+        new = {*self._hooks.personal_scripts()} - self._shared
+        self._workspace.share_read_only(sorted(new))
+        self._shared |= new
 
     async def _start_session(self) -> None:
         source, self._start = self._start, ""
@@ -123,3 +133,14 @@ class Hooks(LoopExtension):
             facts |= {"agent_id": node.id, "agent_type": kind}
         answers = [await self._hooks.run(hook, facts, node) for hook in hooks]
         return [each.block for each in answers if each.block]
+
+
+def settings_inventory(own: list[Hook], trust: TrustWatch) -> list[SetupItem]:
+    """The user's `own` hooks, and the rules, hooks and servers of the settings files."""
+    items = [SetupItem("hook", "loaded", hook.source, hook.title) for hook in own]
+    hooks = own
+    if status := trust.status:
+        items, hooks = [*items, *status.items(), *status.found.items], own + status.found.hooks
+    idle = (hook for hook in hooks if "ToolUse" in hook.event and not matches_some_tool(hook))
+    detail = "its matcher names no tool of fuse, so it never runs."
+    return items + [faulty("hook", hook.source, detail, hook.title) for hook in idle]

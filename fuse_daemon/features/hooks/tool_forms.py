@@ -2,13 +2,17 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from fuse_daemon.core.config.foreign.hooks import Hook
 from fuse_daemon.core.events import Json
 from fuse_daemon.engine.tool import ToolResult
-from fuse_proto.patch import FilePatch, PatchError, parse
-from fuse_proto.tools import patch_in, traits_of
+from fuse_proto.tools import TOOLS, patch_in, traits_of
+
+if TYPE_CHECKING:
+    from fuse_proto.patch import FilePatch
 
 # Their names for a tool, the usual one first, and for the arguments that differ.
 _FORMS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
@@ -57,6 +61,12 @@ def forms_of(tool: str, args: Json, workspace: Path) -> list[ToolForm]:
     return [ToolForm((*names, tool), {renamed.get(k, k): value for k, value in shown.items()})]
 
 
+def matches_some_tool(hook: Hook) -> bool:
+    """A server's tools are not known before it starts, so any matcher of theirs counts."""
+    names = [*TOOLS, *(name for theirs, _ in _FORMS.values() for name in theirs)]
+    return "mcp" in hook.matcher.lower() or hook.matches(*names)
+
+
 def rewritten(tool: str, args: Json, shown: Json, updated: Json) -> Json:
     """`args`, with what differs between `shown` and `updated`. Raises ValueError."""
     changes = {key: value for key, value in updated.items() if shown.get(key) != value}
@@ -86,6 +96,8 @@ def response_of(form: ToolForm, result: ToolResult) -> Json:
 
 
 def _patch_forms(tool: str, args: Json, workspace: Path) -> list[ToolForm]:
+    from fuse_proto.patch import PatchError, parse  # Seldom needed.
+
     text, folder = patch_in(tool, args) or ("", "")
     try:
         files = parse(text)
@@ -94,7 +106,7 @@ def _patch_forms(tool: str, args: Json, workspace: Path) -> list[ToolForm]:
     return [form for file in files for form in _file_forms(tool, file, workspace / folder)]
 
 
-def _file_forms(tool: str, file: FilePatch, folder: Path) -> list[ToolForm]:
+def _file_forms(tool: str, file: "FilePatch", folder: Path) -> list[ToolForm]:
     lines = [line for chunk in file.chunks for line in chunk.lines]
     old, new = ("\n".join(line[1:] for line in lines if line[:1] != other) for other in "+-")
     path = {"file_path": os.path.abspath(folder / file.path)}

@@ -7,9 +7,10 @@ from pathlib import Path
 import anyio
 
 from fuse_daemon.core.context_payloads import ContextAdded
-from fuse_daemon.core.events import Draft
+from fuse_daemon.core.events import ROOT, Draft
 from fuse_daemon.core.repository import folders_down
 from fuse_daemon.core.setup_items import SetupItem, fault_warnings, faulty
+from fuse_daemon.engine.agent.history import BYTES_PER_TOKEN
 from fuse_daemon.engine.agent.roster import AgentRoster
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.extension import LoopExtension, ToolUse
@@ -26,6 +27,7 @@ from fuse_daemon.features.instructions.loader import (
 
 # At the start, and as much again for all that comes later.
 MAX_BYTES = 128 << 10
+_FOR_A_SMALL_WINDOW = 32 << 10
 
 
 class Instructions(LoopExtension):
@@ -60,8 +62,8 @@ class Instructions(LoopExtension):
             touched = places.touched_paths(use.tool, use.args, self._context.workspace)
             for path in dict.fromkeys(touched):
                 for file in await self._covering(path):
-                    if not self._agents.has_instructions(node, str(file.path)):
-                        added = ContextAdded(str(file.path), str(file), lasting=True)
+                    if not self._agents.has_instructions(node, file.source):
+                        added = ContextAdded(file.source, str(file), lasting=True)
                         await self._context.emit(Draft.of(added, node, use.call.turn))
             await self._warn(self._late.items[earlier:])
 
@@ -70,7 +72,8 @@ class Instructions(LoopExtension):
         async with self._lock:
             if self._prompt is not None:
                 return self._prompt
-            context, loader = self._context, self._start
+            context = self._context
+            loader = self._start = InstructionLoader(self._files, self._room(), {})
             personal: list[InstructionFile] = []
             project: list[InstructionFile] = []
             if not context.principal.remote:
@@ -82,9 +85,16 @@ class Instructions(LoopExtension):
                 paths = await self._files_of(loader, folder, places.files_in(folder))
                 project[:0] = [file for path in paths for file in await loader.load(path, False)]
             await self._warn(loader.items)
-            self._late = InstructionLoader(self._files, MAX_BYTES, loader.known)
+            self._late = InstructionLoader(self._files, self._room(), loader.known)
             self._prompt = "\n\n".join(map(str, personal + project))
             return self._prompt
+
+    def _room(self) -> int:
+        """A quarter of the model's window, within bounds."""
+        if not (root := self._agents.live.get(ROOT.id)):
+            return MAX_BYTES
+        quarter = root.model.info.context_window * BYTES_PER_TOKEN // 4
+        return min(max(quarter, _FOR_A_SMALL_WINDOW), MAX_BYTES)
 
     async def _files_of(
         self, loader: InstructionLoader, folder: Path, named: list[Path]

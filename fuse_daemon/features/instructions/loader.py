@@ -13,6 +13,7 @@ from fuse_daemon.core.setup_items import SetupItem, faulty
 from fuse_daemon.core.text_files import decode_utf8
 from fuse_daemon.engine.repository_files import RepositoryFiles
 from fuse_daemon.features.instructions.imports import imports_in, is_plainly_a_file
+from fuse_proto.text import one_line
 
 MAX_FILE_BYTES = 64 << 10
 MAX_FILES = 200
@@ -25,9 +26,13 @@ class InstructionFile(Struct, frozen=True):
     # The user's own, which is read on the host.
     personal: bool
 
+    @property
+    def source(self) -> str:
+        return one_line(str(self.path))
+
     def __str__(self) -> str:
         whose = "Personal" if self.personal else "Project"
-        return f"{whose} instructions from {self.path}:\n{self.text}"
+        return f"{whose} instructions from {self.source}:\n{self.text}"
 
 
 class PathRuleFile(Struct, frozen=True):
@@ -124,22 +129,26 @@ class InstructionLoader:
             if not personal:
                 self._files.resolve(target)
             if os.path.isdir(target):
-                raise BadRequest("it is a folder.")
+                self._note(source, f"@{written} is a folder, so it is not imported.")
+                return None
             if not os.path.exists(target):
                 raise BadRequest("there is no such file.")
             if hops >= MAX_HOPS:
                 raise Forbidden(f"imports go {MAX_HOPS} files deep at most.")
         except FuseError as error:
             # `@/components` is a web project's name for its own source.
-            refused = isinstance(error, Forbidden) and (written[0] != "/" or os.path.isfile(target))
-            if refused or (is_plainly_a_file(written) and not os.path.isdir(target)):
+            is_alias = written[0] == "/" and not os.path.isdir(Path(*target.parts[:2]))
+            if (isinstance(error, Forbidden) and not is_alias) or is_plainly_a_file(written):
                 self._fault(source, f"@{written} was not imported: {error}")
             return None
         return target
 
     def _fault(self, source: Path | str, detail: str) -> None:
-        if len(self.items) < 2 * MAX_FILES:
-            self.items.append(faulty("instructions", source, detail))
+        self._list(faulty("instructions", source, detail))
 
-    def _note(self, path: Path, detail: str) -> None:
-        self.items.append(SetupItem("instructions", "unused", str(path), detail=detail))
+    def _note(self, path: Path | str, detail: str) -> None:
+        self._list(SetupItem("instructions", "unused", str(path), detail=detail))
+
+    def _list(self, item: SetupItem) -> None:
+        if len(self.items) < 2 * MAX_FILES:
+            self.items.append(item)

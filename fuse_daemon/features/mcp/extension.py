@@ -28,7 +28,9 @@ class McpServers(LoopExtension):
 
     def __init__(self, context: LoopContext, workspace: WorkspaceAccess, trust: TrustWatch) -> None:
         self._context, self._trust = context, trust
-        self._owner = replace(_owner(context), open_server=workspace.open_server)
+        self._owner = replace(
+            _owner(context), open_server=workspace.open_server, is_unchanged=self._is_unchanged
+        )
         self._started_with: list[RepositoryServer] = []
         self._opening = anyio.Lock(fast_acquire=True)
         self._manager: ServerManager | None = None
@@ -66,6 +68,9 @@ class McpServers(LoopExtension):
             await context.notice(warning)
         for item in items:
             await context.notice(str(item))
+
+    def _is_unchanged(self, server: RepositoryServer) -> bool:
+        return bool(self._trust.status and self._trust.status.is_unchanged(server))
 
     def _trusted(self) -> list[RepositoryServer]:
         return self._trust.status.servers if self._trust.status else []

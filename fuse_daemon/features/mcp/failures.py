@@ -37,7 +37,8 @@ def classify(raised: Exception, entry: McpServer, exchange: RequestState) -> Mcp
         return error
     login = f"Run `fuse mcps login {entry.name}`."
     if status in (401, 403):
-        hint = "Its entry has no `auth`. " * (entry.auth.type == "none" and not entry.headers)
+        bare = entry.auth.type == "none" and not entry.headers
+        hint = f"Its entry has no `auth`. If it is in `.mcp.json`: {login} " if bare else ""
         if isinstance(error, AuthorizationRequiredError):
             hint = f"{login} "
         elif isinstance(error, OAuthError) and not isinstance(error, Rejected):

@@ -1,7 +1,7 @@
 """The principal that a set of MCP connections works for, and the paths of its files."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -27,6 +27,8 @@ class Owner(Struct, frozen=True):
     # For a server of a `.mcp.json`: its definition, and what starts it.
     defined: RepositoryServer | None = None
     open_server: OpenServer | None = None
+    # Whether its scripts are still as the user trusted them. This blocks.
+    is_unchanged: Callable[[RepositoryServer], bool] = lambda server: False
 
     __repr__ = object.__repr__  # It holds secrets.
 

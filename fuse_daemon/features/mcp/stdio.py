@@ -12,6 +12,7 @@ from mcp_types import JSONRPCRequest, jsonrpc_message_adapter
 from pydantic import ValidationError
 
 from fuse_daemon.core.config.sections.mcp import McpServer
+from fuse_daemon.core.errors import Forbidden
 from fuse_daemon.core.secrets import environment_secrets
 from fuse_daemon.engine.workspace_access import ServerProcess
 from fuse_daemon.features.mcp.confinement import confine, is_sandboxed
@@ -34,6 +35,8 @@ async def open_stdio(
 ) -> AsyncIterator[TransportStreams]:
     opening: AbstractAsyncContextManager[ServerProcess]
     if owner.defined and owner.open_server:
+        if not await anyio.to_thread.run_sync(owner.is_unchanged, owner.defined):
+            raise Forbidden("A file that it runs has changed. Approve it with `fuse trust`.")
         program = program_of(entry, owner)
         opening, variables = owner.open_server(program), program.variables
     else:

@@ -10,6 +10,7 @@ from fuse_daemon.core.setup_items import SetupItem, faulty
 from fuse_daemon.features.skills.skill import Skill
 from fuse_proto.text import one_line
 
+EMBEDDED = Path(__file__).parent / "embedded"
 MAX_WARNINGS = 20
 SHELL_COMMANDS = frozenset(
     {
@@ -57,7 +58,8 @@ class SkillCatalog:
             self.by_command[skill.command] = skill
         if skill.unused_keys:
             note = f"{note} fuse has no use for {', '.join(skill.unused_keys)}.".strip()
-        self.items.append(SetupItem(skill.kind, "loaded", str(skill.file), skill.command, note))
+        source = "built-in" if skill.file.is_relative_to(EMBEDDED) else str(skill.file)
+        self.items.append(SetupItem(skill.kind, "loaded", source, skill.command, note))
 
     def find(self, command: str) -> Skill | None:
         return self.by_command.get(command.lower()) or self.aliases.get(command.lower())

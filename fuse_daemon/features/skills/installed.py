@@ -12,10 +12,9 @@ from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.front_matter import MAX_BYTES, BrokenFile
 from fuse_daemon.engine.repository_files import markdown_under
-from fuse_daemon.features.skills.catalog import SkillCatalog
+from fuse_daemon.features.skills.catalog import EMBEDDED, SkillCatalog
 from fuse_daemon.features.skills.skill import FILE_NAME, Skill, parse_command, parse_skill
 
-EMBEDDED = Path(__file__).parent / "embedded"
 MAX_PER_DIRECTORY = 500
 _MISNAMED = re.compile(r"skills?\.(md|markdown|txt)(\.txt|\.md)?", re.IGNORECASE)
 COMMANDS = ".claude/commands"

@@ -47,9 +47,9 @@ class TrustStatus(Struct, frozen=True):
     def servers(self) -> list[RepositoryServer]:
         return [each.subject for each in self.approved if not isinstance(each.subject, Hook)]
 
-    def is_unchanged(self, hook: Hook) -> bool:
-        """Reads an approved hook's scripts again. This blocks."""
-        return any(each.pin == _define(hook, self.found).pin for each in self._approved(hook))
+    def is_unchanged(self, subject: Hook | RepositoryServer) -> bool:
+        """Reads an approved definition's scripts again. This blocks."""
+        return _define(subject, self.found).pin in [each.pin for each in self.approved]
 
     def warnings(self) -> list[str]:
         lines = []
@@ -67,9 +67,6 @@ class TrustStatus(Struct, frozen=True):
             *(_item(each, waits=False) for each in self.approved),
             *(_item(each, waits=True) for each in self.waiting),
         ]
-
-    def _approved(self, hook: Hook) -> list[Definition]:
-        return [each for each in self.approved if each.subject == hook]
 
 
 def trust_status(fuse_home: Path, found: ForeignSettings) -> TrustStatus:

@@ -6,8 +6,6 @@ from pathlib import Path
 from anyio.to_thread import run_sync
 
 from fuse_daemon.core.config.foreign.files import read_foreign_settings
-from fuse_daemon.core.config.foreign.hooks import Hook
-from fuse_daemon.core.setup_items import SetupItem
 from fuse_daemon.services.trust.status import TrustStatus, trust_status
 
 
@@ -31,11 +29,6 @@ class TrustWatch:
         found = await run_sync(read_foreign_settings, self._workspace, earlier.found.home)
         self.status, self._seen = await run_sync(trust_status, self._fuse_home, found), now
         return [warning for warning in self.status.warnings() if warning not in earlier.warnings()]
-
-    def items(self, own: list[Hook]) -> list[SetupItem]:
-        """The rules, hooks and servers of the settings files, after the user's `own` hooks."""
-        items = [SetupItem("hook", "loaded", hook.source, hook.title) for hook in own]
-        return items + ([*self.status.items(), *self.status.found.items] if self.status else [])
 
     def _records(self) -> int:
         """A record is replaced whole or deleted, and either changes its folder."""

@@ -19,6 +19,7 @@ MAX_RULES = 200
 _LISTS = {"deny": "disabled", "ask": "always_prompt"}
 _RELATIVE_PATH = re.compile(r"(Read|Edit|Write|MultiEdit)\((?!//|~)(?:\.?/)?(.+)\)", re.IGNORECASE)
 _RULE: TypeAdapter[str] = TypeAdapter(Restriction)
+_OTHER_TOOL = re.compile(r"\s*(PowerShell|TodoWrite|NotebookRead|KillShell|LSP)\s*(\(|$)")
 _SERVER_RULE = re.compile(r"\s*mcp[_:]", re.IGNORECASE)
 
 
@@ -45,6 +46,10 @@ def parse_rules(
         kept, count = lists.setdefault(_LISTS[name], []), 0
         for index, rule in enumerate(rules[:MAX_RULES]):
             key = ("permissions", name, index)
+            if _OTHER_TOOL.match(str(rule)):
+                where, detail = document.source(key), "fuse has no such tool."
+                items.append(SetupItem("rules", "unused", where, f"`{rule}`"[:200], detail))
+                continue
             if doubt := _doubt(rule, document.source(key)):
                 items.append(doubt)
                 if doubt.name:
