@@ -100,3 +100,16 @@ def test_a_stop_hook_sends_the_agent_back_a_bounded_number_of_times(fuse, model)
     told = [each["content"] for each in payloads(events, "user.input")[1:]]
     assert ['"stop_hook_active":true' in text for text in told] == [False] + [True] * 7
     assert "the work is not finished" in payloads(events, "notice")[-1]["text"]
+
+
+def test_hooks_cover_subagents_and_can_end_the_request(fuse, model):
+    put(fuse.home / ".claude/skills/look/SKILL.md", "---\ndescription: d\n---\n!`echo seen $1`")
+    once = "grep -q '\"stop_hook_active\":true' || { echo Look again >&2; exit 2; }"
+    halt = """echo '{"continue": false, "stopReason": "Enough."}'"""
+    hooks = {"SubagentStop": hook(once, "general-purpose"), "PostToolUse": hook(halt, "Task")}
+    fuse.configure(hooks=hooks)
+    spawn = call("spawn_agent", label="look", task="Look.")
+    model.script(spawn, call("skill", name="look", args="it"), say("Early."), say("Looked."))
+    assert "Enough." in fuse.run("go", code=1).stderr
+    assert tool_results(model.requests[-1]) == ["seen it"]
+    assert "Look again" in model.requests[-1]["messages"][-1]["content"]

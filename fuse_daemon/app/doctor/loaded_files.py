@@ -20,6 +20,7 @@ from fuse_daemon.services.trust.status import trust_status
 from fuse_daemon.services.trust.watch import TrustWatch
 
 _NAMES = {"instructions": "instructions", "rules": "rules", "server": "mcp"}
+_WARNED = ("faulty", "waiting")
 
 
 async def check_loaded_files(loaded: LoadedConfig) -> list[Check]:
@@ -31,12 +32,12 @@ async def check_loaded_files(loaded: LoadedConfig) -> list[Check]:
     return [
         Check(
             _NAMES.get(item.kind, f"{item.kind}s"),
-            "warn" if item.status in ("faulty", "waiting") else "ok",
+            "warn" if item.status in _WARNED else "ok",
             redact(str(item) if item.status == "faulty" else f"{item.status}: {item}"),
         )
-        for item in items
+        for item in sorted(items, key=lambda item: item.status in _WARNED)
         # `check_config` has told of the others.
-        if str(item) not in loaded.warnings
+        if str(item) not in loaded.warnings and item.source != "built-in"
     ]
 
 
