@@ -135,12 +135,13 @@ async def test_a_read_only_host_takes_no_other_body(rig):
     rig.says_yes = True
     fetch = b"0032want " + b"a" * 40 + b"\n00000009done\n"
     audit = "POST /-/npm/v1/security/advisories/bulk"
+    as_git = "Content-Type: application/x-git-upload-pack-request"
     for status, line, body, *headers in [
         (200, "GET /left-pad", b""),
-        (200, "POST /a.git/git-upload-pack", fetch),
+        (200, "POST /a.git/git-upload-pack", fetch, as_git),
         (200, audit, gzip.compress(b'{"a": ["1.0.0"]}'), "Content-Encoding: gzip", JSON),
-        (403, audit, b"the source code"),
-        (403, "POST /a.git/git-upload-pack", fetch + b"the source code"),
+        (403, audit, b"the source code", JSON),
+        (403, "POST /a.git/git-upload-pack", fetch + b"the source code", as_git),
         (403, "POST /a.git/git-receive-pack", b"0000"),
         (403, "PUT /left-pad", b"{}"),
         (403, "GET /left-pad", b"the source code"),

@@ -109,9 +109,39 @@ def test_a_mutation_among_any_queries_is_a_write(text, data):
     | joined("0000", "0001", "0003", "0009done\n", "0009", "000csecret!\n", "[", "{}").map(
         str.encode
     ),
-    st.sampled_from([entry["must"][0] for entry in rules.table()["reads"].values()]),
+    st.sampled_from([*rules.table()["reads"].values()]),
     st.sampled_from(["", "gzip", "br"]),
 )
-def test_no_body_breaks_the_inspection_or_passes_by_accident(body, path, encoding):
-    if purpose_of_post(path, "application/json", encoding, body).reads:
+def test_no_body_breaks_the_inspection_or_passes_by_accident(body, entry, encoding):
+    content_type = entry.get("content_type", "application/json")
+    if purpose_of_post(entry["must"][0], content_type, encoding, body).reads:
         assert re.fullmatch(rb"(000[012]|0009done\n)*|\s*\{\s*\}\s*", body)
+
+
+GIT, LFS = "application/x-git-upload-pack-request", "application/vnd.git-lfs+json; charset=utf-8"
+JSON, FORM = "application/json", "application/x-www-form-urlencoded"
+DOWNLOAD = {"operation": "download", "objects": [], "ref": {"name": "main"}, "hash_algo": "sha256"}
+TREE = {"name": "app", "requires": {}, "dependencies": {}, "install": [], "metadata": {}}
+
+
+@pytest.mark.parametrize(
+    ("end", "content_type", "body", "reads"),
+    [
+        ("git-upload-pack", GIT, b"0016agent=x&content=ab", True),
+        ("git-upload-pack", FORM, b"0016agent=x&content=ab", False),
+        ("git-upload-pack", "", b"0016agent=x&content=ab", False),
+        ("git-upload-pack", GIT, b"", False),
+        ("info/lfs/objects/batch", LFS, DOWNLOAD, True),
+        ("info/lfs/objects/batch", LFS, DOWNLOAD | {"content": "ab"}, False),
+        ("info/lfs/objects/batch", FORM, DOWNLOAD, False),
+        ("-/npm/v1/security/advisories/bulk", JSON, {"content": ["1.0.0"]}, True),
+        ("-/npm/v1/security/advisories/bulk", JSON, {"content": "ab"}, False),
+        ("-/npm/v1/security/advisories/bulk", FORM, {"&content=ab&": []}, False),
+        ("-/npm/v1/security/audits", JSON, TREE, True),
+        ("-/npm/v1/security/audits", JSON, TREE | {"content": "ab"}, False),
+    ],
+)
+def test_creating_a_file_that_is_named_like_a_read_is_a_write(end, content_type, body, reads):
+    sent = body if isinstance(body, bytes) else json.dumps(body).encode()
+    purpose = purpose_of_post(f"/repos/a/b/contents/{end}", content_type, "", sent)
+    assert bool(purpose.reads) == reads

@@ -14,6 +14,12 @@ from fuse_sandbox.egress.broker import rules
 _MAX_UNPACKED = 8 << 20
 _MAX_GRAPHQL_TOKENS = 20_000
 _GRAPHQL_KEYS = {"query", "variables", "operationName"}
+_LFS_KEYS = {"operation", "objects", "transfers", "ref", "hash_algo"}
+_NPM_TREE_KEYS = {
+    *("name", "version", "integrity", "dev", "requires", "dependencies"),
+    *("install", "remove", "metadata", "lockfileVersion", "packages"),
+    *("node_version", "npm_version", "platform", "arch", "node_env"),
+}
 _GIT_LENGTH = re.compile(rb"[0-9a-f]{4}")
 _GIT_LINE = re.compile(
     rb"(want|want-ref|have|done|shallow|deepen[a-z-]*|filter|command|agent|object-format|peel"
@@ -34,8 +40,9 @@ def purpose_of_post(path: str, content_type: str, encoding: str, body: bytes) ->
     # A server would look for its fields in a multipart body, or decode another charset.
     if "?" in path or re.search(r"multipart|charset=(?!\"?utf-?8)", content_type, re.IGNORECASE):
         return RequestPurpose()
+    declared = content_type.partition(";")[0].strip().lower()
     for entry in rules.table()["reads"].values():
-        if re.fullmatch(entry["path"], path):
+        if re.fullmatch(entry["path"], path) and declared == entry.get("content_type", declared):
             with suppress(ValueError, RecursionError, zlib.error):
                 plain = _unpacked(body, encoding)
                 if entry["body"] == "graphql":
@@ -111,15 +118,32 @@ def _is_git_fetch(body: bytes) -> bool:
         if length > 2 and not _GIT_LINE.fullmatch(body, position + 4, position + length):
             return False
         position += max(length, 4)
-    return position == len(body)
+    return 0 < position == len(body)
 
 
 def _is_lfs_download(body: bytes) -> bool:
-    return isinstance(sent := _json(body), dict) and sent.get("operation") == "download"
+    sent = _object(body)
+    return sent.keys() <= _LFS_KEYS and sent.get("operation") == "download"
+
+
+def _lists_versions(body: bytes) -> bool:
+    return all(isinstance(versions, list) for versions in _object(body).values())
+
+
+def _is_package_tree(body: bytes) -> bool:
+    sent = _object(body)
+    return sent.keys() <= _NPM_TREE_KEYS and "dependencies" in sent
+
+
+def _object(body: bytes) -> dict[str, Any]:
+    if not isinstance(sent := _json(body), dict):
+        raise ValueError("not a JSON object")
+    return sent
 
 
 _CHECKS: dict[str, Callable[[bytes], bool]] = {
     "git": _is_git_fetch,
     "lfs": _is_lfs_download,
-    "json": lambda body: isinstance(_json(body), dict),
+    "npm-versions": _lists_versions,
+    "npm-tree": _is_package_tree,
 }
