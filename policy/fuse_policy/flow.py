@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from fuse_policy.connections import host_entry
 from fuse_policy.findings import Finding, Level
 from fuse_policy.patterns import HTTP, exact_pattern, match
+from fuse_policy.requests import is_unread_graphql
 from fuse_policy.types import (
     BUILT_IN,
     NETWORK,
@@ -131,8 +132,8 @@ def _ways_out(
         path = str(args.get("path", "")).partition("?")[0]
         where = [path, *map(args.get, ("method", "host", "port", "credential", "mutations"))]
         # Its path does not tell a forced push from a plain one.
-        is_push = path.endswith("/git-receive-pack")
-        way = WayOut("this request can carry data out", None if is_push else where)
+        once = path.endswith("/git-receive-pack") or is_unread_graphql(args)
+        way = WayOut("this request can carry data out", None if once else where)
     elif call.tool.startswith("mcp:") and not match(settings.harmless_tools, call.tool):
         pattern = exact_pattern("mcp", call.tool.partition(":")[2])
         way = WayOut(

@@ -36,6 +36,7 @@ _READ_ONLY = (
     "`sandbox.network.read_only` names this host, so nothing may be sent to it. "
     "The user can move it to `credentials` or `sandbox.network.allow`."
 )
+_GRAPHQL_RULE = re.compile(r"(.*/graphql) +\S+", re.IGNORECASE)
 _METHOD_AND_HOST = re.compile(r"(\S+)\s+([^/\s]*)(.*)", re.DOTALL)
 
 
@@ -47,15 +48,29 @@ def request_text(args: Mapping[str, Any]) -> str:
     return f"{text}, as {args['credential']}" if args.get("credential") else text
 
 
+def is_unread_graphql(args: Mapping[str, Any]) -> bool:
+    """A lasting yes to such a request would allow every change to the account."""
+    path = str(args.get("path", "")).partition("?")[0].rstrip("/")
+    return path.endswith("/graphql") and not args.get("reads") and not args.get("mutations")
+
+
 def judge_request(call: Call, settings: Settings, grants: Collection[str]) -> GateDecision:
     args, text = call.args, request_text(call.args)
     host, port, reads = host_entry(args.get("host")), args.get("port"), args.get("reads")
     path = str(args.get("path", "")).partition("?")[0]
     spellings = _restricted_spellings(args)
 
-    def matching(patterns: Iterable[Pattern]) -> Pattern | None:
+    def matching(patterns: Collection[Pattern]) -> Pattern | None:
         by_host = match_connection(patterns, [host], port)
-        return match_restriction(patterns, HTTP, spellings) or by_host
+        found = match_restriction(patterns, HTTP, spellings) or by_host
+        if found or reads or args.get("mutations") or args.get("fault"):
+            return found
+        # A body that the broker could not read may call any mutation that a rule names.
+        endpoints = ((each, _GRAPHQL_RULE.fullmatch(each.text)) for each in patterns)
+        for rule, endpoint in endpoints:
+            if endpoint and match_restriction([Pattern(endpoint[1])], HTTP, spellings):
+                return rule
+        return None
 
     if pattern := matching(settings.disabled):
         return settled(text, Verdict.DENY, Layer.DISABLED, disabled_by(pattern), pattern)
@@ -88,7 +103,8 @@ def judge_request(call: Call, settings: Settings, grants: Collection[str]) -> Ga
         return settled(text, Verdict.ALLOW, layer, "An `auto_approve` rule matches it.", pattern)
     else:
         # Its path does not tell a forced push from a plain one.
-        grant, always = ("", "") if is_push else (grant, _rule_for(args, path))
+        once = is_push or is_unread_graphql(args)
+        grant, always = ("", "") if once else (grant, _rule_for(args, path))
         reason = "A command wants to send this request, which may change something on that host."
         asks = Segment(
             text, Verdict.ASK, Layer.SANDBOX, reason, "write", grant=grant, always=always
@@ -143,8 +159,7 @@ def _normalized(pattern: Pattern) -> Pattern:
 
 def _rule_for(args: Mapping[str, Any], path: str) -> str:
     mutations = args.get("mutations") or ()
-    # A rule for the whole GraphQL endpoint would allow every change to the account.
-    if len(mutations) > 1 or (path.endswith("/graphql") and not mutations):
+    if len(mutations) > 1:
         return ""
     subject = " ".join([f"{args.get('method')} {_authority(args)}{path}", *mutations])
     # The next comment goes to another issue.

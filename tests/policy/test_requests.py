@@ -38,7 +38,20 @@ def test_a_rule_for_a_mutation_covers_that_one_only(send):
     assert mutate("addComment", "deleteIssue", auto_approve=[rule]).verdict == "ask"
     assert mutate(auto_approve=[rule]).verdict == "ask"
     assert mutate("a", "deleteIssue", deny=["http:POST */graphql delete*"]).verdict == "deny"
-    assert mutate().segments[0].always == ""
+    assert (mutate().segments[0].always, mutate().segments[0].grant) == ("", "")
+
+
+@pytest.mark.parametrize("path", ["/graphql", "/graphql/?a=1"])
+def test_a_rule_against_a_mutation_stops_a_body_that_could_hide_it(send, path):
+    rules = ["http:POST api.example/graphql delete*"]
+    assert send("POST", path, deny=rules, auto_approve=["http:POST *"]).verdict == "deny"
+    assert send("POST", path, always_prompt=rules, auto_approve=["http:POST *"]).verdict == "ask"
+    for other in ({"mutations": ["addComment"]}, {"reads": "a GraphQL query"}):
+        assert (
+            send("POST", path, args=other, deny=rules, auto_approve=["http:POST *"]).verdict
+            == "allow"
+        )
+    assert send("POST", "/issues", deny=rules, auto_approve=["http:POST *"]).verdict == "allow"
 
 
 def test_a_push_asks_every_time(send):
