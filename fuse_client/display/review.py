@@ -1,5 +1,6 @@
 """A review as lines that fit one screen. `--json` and `--html` have what is cut short here."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from fuse_client.daemon.wire import Json
@@ -56,9 +57,12 @@ def review_lines(review: Json, paint: Paint, width: int) -> list[str]:
     if source := review.get("marked_by"):
         lines += section("Outside text, after which the flow guard held", [short(source, 2)])
     rows = [short(f"{use['host']} ({use['count']})", 2) for use in review["hosts"]]
-    sent = (request for use in review["hosts"] for request in use["requests"])
-    rows += [short(request, 2) for request in sent if not request.startswith(("GET ", "HEAD "))]
     lines += section("Hosts reached", rows)
+    sent = Counter(request for use in review["hosts"] for request in use["requests"])
+    # What may have changed something comes first, and then what used a token.
+    order = sorted(sent, key=lambda each: (each.startswith(("GET ", "HEAD ")), ", as " not in each))
+    rows = [short(each + f" ({sent[each]})" * (sent[each] > 1), 2) for each in order]
+    lines += section("Requests through the broker", rows)
     asks = sorted(review["permissions"], key=lambda each: each["result"] == "allowed")
     rows = [marked(a["result"], short(f"{a['tool']} {a['subject']}", 10)) for a in asks]
     lines += section("Asks, denials and grants", rows)

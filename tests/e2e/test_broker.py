@@ -7,6 +7,7 @@ from tests.support.scripted_model import call, say
 from tests.support.tls_site import tls_site
 
 TOKEN = "dummy-token-4f9a1c07e2"
+SEARCH = "/search?q=https://a.example/"
 CURL = 'curl -sS -H "Authorization: Bearer $FORGE"'
 
 
@@ -22,7 +23,9 @@ def test_a_command_uses_a_token_that_it_never_sees(fuse, model, tmp_path):
         fuse.configure(permissions={"auto_approve": ["bash"]}, credentials={"forge": forge})
         post = f"""{CURL} --json "$(cat body)" {site.url}/repos/a/b/pulls"""
         (fuse.workspace / "body").write_text('{"title": "Fix the parser"}')
-        (fuse.workspace / "work").write_text(f"{CURL} --noproxy '' {site.url}/user; {post}; {post}")
+        (fuse.workspace / "work").write_text(
+            f"{CURL} --noproxy '' {site.url}{SEARCH}; {post}; {post}"
+        )
         pinned = f"curl -sS --pinnedpubkey sha256//{'A' * 43}= {site.url}"
         model.script(call("bash", command="bash work"), call("bash", command=pinned), say("done"))
         with fuse.connect() as rpc:
@@ -50,5 +53,8 @@ def test_a_command_uses_a_token_that_it_never_sees(fuse, model, tmp_path):
     assert [event["audit_seq"] for event in events] == [record["seq"] for record in records]
     assert "Fix the parser" not in json.dumps(records)
     fuse.run("audit", "verify")
+    review = fuse.run("review").stdout
+    assert f"Hosts reached\n  {site.address} (3)\n" in review
+    assert f"  {ask['command']} (2)\n  GET {site.address}{SEARCH}, as forge\n" in review
     stored = [path.read_bytes() for path in fuse.fuse_home.rglob("*") if path.is_file()]
     assert not any(TOKEN.encode() in data or b"PRIVATE KEY" in data for data in stored)

@@ -83,7 +83,7 @@ def hosts_reached(events: Sequence[Event], outcomes: Mapping[int, str]) -> list[
         elif data.tool == "web_fetch":
             host, request = _host_of(data.command), ""
         elif data.tool == "http":
-            host, request = _host_of(data.command.partition(" ")[2]), data.command
+            host, request = data.command.partition(" ")[2].partition("/")[0], data.command
         else:
             continue
         use = hosts.setdefault(host, HostUse(host))
