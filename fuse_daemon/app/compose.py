@@ -271,7 +271,7 @@ class PreparedLoop(Struct, frozen=True):
             Classifier(alias, self.open_model, lambda: history.requests) if alias else None,
             loop_request.answers,
             contained=config.loop_server.unattended == "contained",
-            flow=FlowGuard(config, self.secrets, journal.emit, self.is_trusted)
+            flow=FlowGuard(config, place, self.secrets, journal.emit, self.is_trusted)
             if guarded
             else None,
         )

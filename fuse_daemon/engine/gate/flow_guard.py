@@ -21,7 +21,7 @@ from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.engine.workspace_access import EgressAccess
 from fuse_policy.flow import UNTRUSTED_WORKSPACE, FlowState
 from fuse_policy.patterns import HTTP, match_host
-from fuse_policy.types import Pattern, Verdict
+from fuse_policy.types import Pattern, Place, Verdict
 from fuse_proto.hosts import is_loopback
 from fuse_proto.tools import traits_of
 from fuse_sandbox.egress.guard import BrokeredRequest
@@ -31,14 +31,20 @@ _SOURCE_CHARACTERS = 200
 
 class FlowGuard(LoopExtension):
     def __init__(
-        self, config: Config, secrets: Secrets, emit: Emit, is_trusted: Callable[[], bool]
+        self,
+        config: Config,
+        place: Place,
+        secrets: Secrets,
+        emit: Emit,
+        is_trusted: Callable[[], bool],
     ) -> None:
         self._secrets, self._emit, self._is_trusted = secrets, emit, is_trusted
         self._credential_hosts = [
             Pattern(host) for entry in config.credentials.values() for host in entry.hosts
         ]
         hosts = {server.name: urlsplit(server.url).hostname for server in config.mcp_servers}
-        self.links = GivenLinks({name for name, h in hosts.items() if h and not is_loopback(h)})
+        remote = {name for name, host in hosts.items() if host and not is_loopback(host)}
+        self.links = GivenLinks(place, remote)
         self.marked_by = ""
         self._host_ports: set[int] = set()
         # By audit seq: the allowed calls that bring outside text, until the loop is marked.

@@ -5,12 +5,14 @@ text, a summary, a subagent's task or answer, or a command's output.
 """
 
 import json
+import os
 import re
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import unquote
 
-from fuse_daemon.core.events import Event
+from fuse_daemon.core.events import Event, Json
 from fuse_daemon.core.payloads import (
     PermissionDecision,
     QuestionAnswered,
@@ -20,7 +22,7 @@ from fuse_daemon.core.payloads import (
     UserInput,
 )
 from fuse_policy.fetch.url import Url, parse_url
-from fuse_policy.types import Layer, Verdict
+from fuse_policy.types import Layer, Place, Verdict
 from fuse_proto.tools import traits_of
 
 MAX_LINKS = 20_000
@@ -32,14 +34,14 @@ _CLOSING = ".,;:!?)]}*_"
 
 
 class GivenLinks:
-    def __init__(self, remote_servers: Container[str]) -> None:
+    def __init__(self, place: Place, remote_servers: Container[str]) -> None:
         """`remote_servers` names the MCP servers that run on another machine."""
-        self._remote_servers = remote_servers
+        self._place, self._remote_servers = place, remote_servers
         # Oldest first.
         self._links: dict[str, None] = {}
         self._calls: dict[tuple[str, str], ToolCalled] = {}
         self._options: dict[str, set[str]] = {}
-        self._files_changed = False
+        self._files_changed = self._commands_ran = self._local_server_ran = False
 
     def __contains__(self, url: object) -> bool:
         return url in self._links
@@ -55,8 +57,11 @@ class GivenLinks:
                 self._add(_typed_links(" ".join(set(data.choices) - offered)))
             case ToolCalled():
                 self._calls[event.node_id, data.id] = data
-            case PermissionDecision(verdict=Verdict.ALLOW) if data.layer != Layer.SAFELIST:
-                self._files_changed |= traits_of(data.tool).changes_workspace
+            case PermissionDecision(verdict=Verdict.ALLOW):
+                traits = traits_of(data.tool)
+                self._files_changed |= traits.changes_workspace and data.layer != Layer.SAFELIST
+                self._commands_ran |= traits.runs
+                self._local_server_ran |= self._is_local_mcp(data.tool)
             case ToolReturned() if call := self._calls.pop((event.node_id, data.id), None):
                 # An error may quote the call.
                 self._add(() if data.is_error else self._given_by(call, data))
@@ -71,12 +76,14 @@ class GivenLinks:
         traits = traits_of(call.name)
         if not traits.outside:
             # Once the agent has changed a file, any file may hold a link of its own making.
-            untouched = traits.reads == "file" and not self._files_changed
-            return _links(result.result) if untouched else ()
+            untouched = not (self._files_changed or self._local_server_ran)
+            is_source = traits.reads == "file" and untouched and self._is_users(call.args)
+            return _links(result.result) if is_source else ()
         sent = unquote(json.dumps(call.args, ensure_ascii=False)).lower()
         if call.name.startswith("mcp:"):
-            server = call.name.removeprefix("mcp:").partition("/")[0]
-            may_read_files = self._files_changed and server not in self._remote_servers
+            # Which file it reads is not known, so it may be a command's saved output.
+            has_written = self._files_changed or self._commands_ran
+            may_read_files = has_written and self._is_local_mcp(call.name)
             # A tool may build a link from its arguments.
             found = () if may_read_files else _links(result.result)
             return (url for url in found if url.host not in sent)
@@ -84,6 +91,19 @@ class GivenLinks:
         if "url" in traits.subject:
             return (*sources, *_links(result.result))
         return (url for url in sources if unquote(url.host + url.target).lower() not in sent)
+
+    def _is_local_mcp(self, tool: str) -> bool:
+        server = tool.removeprefix("mcp:").partition("/")[0]
+        return tool.startswith("mcp:") and server not in self._remote_servers
+
+    def _is_users(self, args: Json) -> bool:
+        """Even `echo` leaves its words in files elsewhere: in its saved output, and in /proc."""
+        path, place = str(args.get("path")), self._place
+        if path.startswith(("~", "$")) or "\0" in path:
+            return False
+        real = Path(os.path.realpath(Path(place.workspace, path)))
+        own = os.path.realpath(place.scratch)
+        return real.is_relative_to(place.workspace) and not real.is_relative_to(own)
 
     def _add(self, urls: Iterable[Url]) -> None:
         for url in map(str, urls):

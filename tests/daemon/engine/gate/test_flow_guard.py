@@ -10,11 +10,14 @@ from fuse_daemon.engine.gate.flow_guard import FlowGuard
 from fuse_daemon.engine.gate.gate import LoopGate
 from fuse_daemon.engine.gate.recorder import Recorder
 from fuse_daemon.engine.tool import CallContext
+from fuse_policy.types import Place
 from tests.policy.gate import Gate, settings
 from tests.support.events import event
 from tests.support.stores import TTL, Site, loop
 
 pytestmark = pytest.mark.anyio
+
+NOWHERE = Place(*["/nowhere"] * 5)
 
 
 @pytest.mark.parametrize("answers", [ApprovalMode.NOBODY, ApprovalMode.UNATTENDED])
@@ -25,7 +28,7 @@ async def test_a_connection_that_is_being_allowed_as_the_mark_comes_is_refused(t
         verdicts.append(draft.payload["verdict"])
         flow.observe(event("flow.mark", source="the page X"))
 
-    flow = FlowGuard(Config(), Secrets(), emit, lambda: True)
+    flow = FlowGuard(Config(), NOWHERE, Secrets(), emit, lambda: True)
     async with Site(tmp_path / "store").open() as (store, log):
         lease, place = await store.create_loop(loop(), TTL), Gate(tmp_path).place
         recorder = Recorder(log, lease, emit, Secrets(), LOCAL_USER, "local", place)
@@ -43,7 +46,7 @@ async def test_a_long_source_is_cut_with_no_part_of_a_secret_left():
     async def emit(*more):
         drafts.extend(more)
 
-    flow = FlowGuard(Config(), Secrets([secret]), emit, lambda: True)
+    flow = FlowGuard(Config(), NOWHERE, Secrets([secret]), emit, lambda: True)
     url = f"https://a.example/{'x' * 165}{secret * 9}"
     flow.observe(event("permission.decision", tool="web_fetch", verdict="allow", command=url))
     await flow.begin_request()

@@ -2,15 +2,18 @@ import pytest
 
 from fuse_daemon.engine.gate import links
 from fuse_daemon.engine.gate.links import GivenLinks
+from fuse_policy.types import Place
 from tests.support.events import event
 
 LINK = "https://a.example/x"
 EDIT = event("permission.decision", tool="bash", verdict="allow", layer="sandbox")
 LOOK = event("permission.decision", tool="bash", verdict="allow", layer="safelist")
+SERVED = event("permission.decision", tool="mcp:near/write", verdict="allow", layer="rules")
+README = {"path": "README.md"}
 
 
-def fold(*events):
-    given = GivenLinks({"far"})
+def fold(*events, home="/home/ann"):
+    given = GivenLinks(Place(home, home, f"{home}/.fuse", f"{home}/.fuse/tmp/1", ""), {"far"})
     for each in events:
         given.observe(each)
     return given
@@ -33,9 +36,9 @@ def answered(label):
         answered("No"),
         result("web_fetch"),
         result("web_search", {"query": "a.example"}, sources=[{"url": LINK}]),
-        result("mcp:near/read"),
+        [SERVED, *result("mcp:near/read")],
         [EDIT, *result("mcp:far/read")],
-        [LOOK, *result("read_file")],
+        [LOOK, *result("read_file", README)],
     ],
 )
 def test_a_link_from_the_user_or_from_outside_is_given(events):
@@ -56,7 +59,12 @@ def test_a_link_from_the_user_or_from_outside_is_given(events):
         result("web_search", {"query": LINK}, sources=[{"url": LINK}]),
         result("mcp:far/join", {"host": "A.example", "path": "x"}),
         [EDIT, *result("mcp:near/read")],
-        [EDIT, *result("read_file")],
+        [EDIT, *result("read_file", README)],
+        [SERVED, *result("read_file", README)],
+        [LOOK, *result("mcp:near/read")],
+        [LOOK, *result("read_file", {"path": "/home/ann/.fuse/tmp/1/output.log"})],
+        [LOOK, *result("read_file", {"path": "$FUSE_SCRATCH/output.log"})],
+        [LOOK, *result("read_file", {"path": "../../proc/7/cmdline"})],
     ],
 )
 def test_a_link_that_the_agent_could_have_made_is_not(events):
@@ -88,3 +96,9 @@ def test_the_oldest_link_goes_first(monkeypatch):
     monkeypatch.setattr(links, "MAX_LINKS", 2)
     given = fold(*result("web_fetch", result=f"{LINK}1 {LINK}2 {LINK}3"))
     assert [f"{LINK}{number}" in given for number in (1, 2, 3)] == [False, True, True]
+
+
+def test_a_symlink_to_a_commands_output_gives_no_link(tmp_path):
+    (tmp_path / "notes").symlink_to(".fuse/tmp")
+    read = result("read_file", {"path": "notes/1/output.log"})
+    assert LINK not in fold(LOOK, *read, home=str(tmp_path))
