@@ -92,6 +92,7 @@ class _Prompter:
     def _question(self, ask: Json, line_mode: list[Any]) -> Json:
         options = ask["options"]
         self._write("".join(f"  {line}\n" for line in text_lines(ask["question"])))
+        self._write("\n" * bool(ask.get("plan")))
         for number, option in enumerate(options, 1):
             self._write(f"  {number}. {asks.option_text(option, self._paint)}\n")
         termios.tcflush(self._input, termios.TCIFLUSH)

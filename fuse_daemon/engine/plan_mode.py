@@ -85,15 +85,14 @@ class PlanMode(BuiltinTool[PlanArguments], LoopExtension):
         modes = self._modes()
         answer = await self._put(args.plan, [*modes, _SEND_BACK], call)
         mode = next((modes[each] for each in modes if (each.label,) == answer.choices), None)
-        if mode is None:
-            said = [text for text in (*answer.choices, answer.advice) if text != _SEND_BACK.label]
-            if advice := " ".join(said).strip():
-                return ToolResult(f"The user sent the plan back, and said: {advice}")
-            return ToolResult("The user did not accept the plan. Ask what should change.")
-        await self.set_mode(mode)
-        if answer.advice.strip() in ("", args.plan.strip()):
-            return ToolResult("The user accepted the plan. Carry it out.")
-        return ToolResult(f"The user edited the plan. Carry out this version:\n{answer.advice}")
+        is_edited = answer.advice.strip() not in ("", args.plan.strip())
+        version = f"\nTheir own version replaces yours:\n{answer.advice}" * is_edited
+        if mode:
+            await self.set_mode(mode)
+            return ToolResult(f"The user accepted the plan. Carry it out.{version}")
+        if said := " ".join(text for text in answer.choices if text != _SEND_BACK.label).strip():
+            return ToolResult(f"The user sent the plan back, and said: {said}{version}")
+        return ToolResult(f"The user did not accept the plan. Ask what should change.{version}")
 
     def _modes(self) -> dict[QuestionOption, Mode]:
         gate = self._gate
