@@ -5,7 +5,6 @@ import os
 import sys
 
 from fuse_client.commands.piped import read_stdin
-from fuse_client.daemon.attachments import task_extras
 from fuse_client.daemon.connection import Connection, dial_or_start
 from fuse_client.daemon.loops import call_with_model, chosen_loop, loop_settings
 from fuse_client.daemon.wire import Json, is_ask
@@ -28,7 +27,11 @@ def run(options: Options) -> int:
     if options.remote:
         return run_remotely(options, task)
 
-    settings = loop_settings(options, _who_answers(options)) | task_extras(options, typed)
+    settings = loop_settings(options, _who_answers(options))
+    if options.images or options.output_schema or "@" in typed:
+        from fuse_client.daemon.attachments import task_extras
+
+        settings |= task_extras(options, typed)
     daemon = dial_or_start()
     settings |= {"interactive": False, "tied": not options.detach}
     if loop_id := chosen_loop(daemon, options):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 from fuse_client.daemon.wire import Json
 from fuse_client.errors import UsageError
@@ -14,10 +15,6 @@ _MENTION = r'(?<![^\s(\[])@(?:"([^"\n]+)"|(\S+))'
 
 def mentioned_files(text: str, directory: str) -> list[Json]:
     """A word that names no file, such as `@property`, stays plain text."""
-    if "@" not in text:
-        return []
-    import re
-
     found = []
     for quoted, word in re.findall(_MENTION, text):
         bare = word.rstrip(".,;:!?)]'\"`")

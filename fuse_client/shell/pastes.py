@@ -4,13 +4,13 @@ import os
 import re
 import select
 import shlex
-from urllib.parse import unquote
 
-from prompt_toolkit.key_binding import KeyPressEvent
+from prompt_toolkit.key_binding import KeyPress, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
 from fuse_client.daemon.wire import Json
 from fuse_client.display.style import count
+from fuse_client.shell.commands import BUILT_IN
 
 _LONG_LINES, _LONG_CHARACTERS = 10, 1000
 _PLACEHOLDER = re.compile(r"\[Pasted text #\d+, [\d,]+ \w+\]")
@@ -56,6 +56,8 @@ class Pastes:
 
 def _dropped(text: str) -> list[str]:
     """A terminal pastes the path of a dropped file: bare, quoted for a shell, or as a URL."""
+    from urllib.parse import unquote
+
     if len(text) > 4 * _LONG_CHARACTERS:
         return []
     try:
@@ -70,11 +72,18 @@ def _dropped(text: str) -> list[str]:
 def take_burst(event: KeyPressEvent) -> str:
     """The text that came in one burst with this Enter, as a paste without brackets does."""
     waiting = event.key_processor.input_queue
-    parts: list[str] = []
+    taken: list[KeyPress] = []
     while True:
-        if not waiting and select.select([event.app.input.fileno()], [], [], _BURST_SECONDS)[0]:
+        # A burst's next key is there already. Only a long one comes in several pieces.
+        patience = _BURST_SECONDS if taken else 0
+        if not waiting and select.select([event.app.input.fileno()], [], [], patience)[0]:
             waiting.extend(event.app.input.read_keys())
-        key = waiting[0].key if waiting else None
-        if key is None or (isinstance(key, Keys) and key not in _TEXT_KEYS):
-            return "".join(parts)
-        parts.append(_TEXT_KEYS.get(key, waiting.popleft().data))
+        if not waiting or (isinstance(key := waiting[0].key, Keys) and key not in _TEXT_KEYS):
+            break
+        taken.append(waiting.popleft())
+    text = "".join(_TEXT_KEYS.get(press.key, press.data) for press in taken)
+    if re.split(r"\s", text, maxsplit=1)[0].lower() in BUILT_IN:
+        # A command that was typed ahead while the shell was busy.
+        waiting.extendleft(reversed(taken))
+        return ""
+    return text

@@ -16,6 +16,6 @@ def test_a_burst_is_one_message_and_a_long_paste_is_a_placeholder(model, shell):
     screen.type("see ")
     screen.paste(log)
     assert "row 7" not in screen.wait_for("> see [Pasted text #1, 120 lines]")
-    screen.press("Enter")
-    screen.wait_for("second answer")
+    screen.type("\r/verbose\r")
+    screen.wait_for("second answer", "Verbose is on.")
     assert model.requests[1]["messages"][-1]["content"] == f"see {log}"

@@ -23,7 +23,7 @@ def test_work_outlives_its_terminal_and_two_can_watch(fuse, model, shell):
         watcher.wait_for("> make a file", "On it.", "$ touch made", "[y] yes")
     watchers[0].type("y")
     for watcher in watchers:
-        assert "[y] yes" not in watcher.wait_for("made it", "✓ bash touch made")
+        assert "[y] yes" not in watcher.wait_for("made it", "bash touch made (you allowed it once)")
     watchers[1].enter("again")
     watchers[0].wait_for("> again", "two")
     assert (fuse.fuse_home / "history.v1.jsonl").read_text().count("again") == 1
