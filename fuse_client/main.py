@@ -26,7 +26,7 @@ TRUSTED_COMMANDS = (
 )
 IN_WORK_TREES = ("undo", "rewind", "review", "diff")
 TRUSTED_DAEMON_ACTIONS = ("run", "install", "uninstall")
-WITH_OWN_FLAGS = ("review", "rewind")
+WITH_OWN_FLAGS = ("acp", "review", "rewind")
 CLIENT_COMMANDS = (
     *("attach", "completion", "daemon", "help", "sessions", "shell", "version"),
     *WITH_OWN_FLAGS,

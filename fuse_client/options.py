@@ -29,6 +29,7 @@ _ACCEPTED = {
 # its flags that take a value.
 _OWN_ARGUMENTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "completion": ("", ()),
+    "acp": ("", ()),
     "diff": ("0123456789abcdef", ()),
     "review": ("0123456789abcdef", ("--html", "-html")),
     "rewind": ("0123456789", ("--only", "--resume")),

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 
 from prompt_toolkit.application import run_in_terminal
 
+from fuse_client.display import modes
 from fuse_client.display.style import age, clip
 from fuse_client.errors import UsageError
 from fuse_client.options import MODES, mode_named, nearest
-from fuse_client.shell import modes
 from fuse_client.shell.conversation import Conversation
 from fuse_client.shell.panels import Picker
 from fuse_client.shell.prompts import Prompts

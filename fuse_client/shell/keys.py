@@ -5,8 +5,8 @@ import time
 from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
+from fuse_client.display.modes import next_mode
 from fuse_client.shell.completion import take_suggestion
-from fuse_client.shell.modes import next_mode
 from fuse_client.shell.pastes import take_burst
 from fuse_client.shell.shell import Shell
 

@@ -4,9 +4,9 @@ import time
 
 from fuse_client.daemon.wire import Json
 from fuse_client.display.calls import summary
+from fuse_client.display.modes import is_degraded
 from fuse_client.display.style import Paint, clip, clip_start, count, short_path
 from fuse_client.display.usage import usage_items
-from fuse_client.shell.modes import is_degraded
 from fuse_client.shell.state import LoopView, Subagent
 from fuse_client.shell.wrapping import flow
 from fuse_proto.text import one_line

@@ -46,6 +46,7 @@ class Client(BaseModel):
     # Not validated: a value that is not UTF-8 holds surrogates, which pydantic refuses.
     env: dict[object, object] = Field(repr=False)
     terminal: str = ""
+    mcp_servers: list[Json] = Field([], repr=False)
 
 
 class LocalParams(Params):
@@ -106,7 +107,7 @@ class LoopMethods:
                 raise RpcError(OUTDATED_DAEMON, message)
             environment = {str(name): str(value) for name, value in client.env.items()}
             origin = LoopRequest(LOCAL_USER, "local", client.cwd, environment, ApprovalMode.WAIT)
-            origin = replace(origin, terminal=client.terminal)
+            origin = replace(origin, terminal=client.terminal, mcp_servers=client.mcp_servers)
         else:
             origin = self._origin()
         return replace(

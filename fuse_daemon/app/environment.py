@@ -57,6 +57,8 @@ def loop_environment(loop_request: LoopRequest, fuse_home: Path) -> LoopEnvironm
     if not principal.remote and not workspace.is_dir():
         raise BadRequest(f"The directory {workspace} no longer exists. Restore it, or start anew.")
     loaded = load_config(fuse_home, None if principal.remote else workspace, environment)
+    if loop_request.mcp_servers:
+        loaded = loaded.with_servers(loop_request.mcp_servers)
     known = [*environment_secrets(environment), *environment_secrets(os.environ)]
     known += brokered_secrets(loaded.config, environment)
     secrets = Secrets(known + config_secrets(loaded.config))

@@ -6,6 +6,9 @@ import logging
 class FuseError(Exception):
     """An error for the user. Its message names the cause and the fix."""
 
+    # For the few that a program treats apart: `refusal` or `turn_limit`.
+    cause = ""
+
 
 class BadRequest(FuseError):
     pass
@@ -27,6 +30,10 @@ class LimitReached(FuseError):
     pass
 
 
+class TurnLimitReached(LimitReached):
+    cause = "turn_limit"
+
+
 class Unavailable(FuseError):
     """The same request may succeed later, or on another instance."""
 
@@ -42,6 +49,10 @@ def first_leaf(error: BaseException) -> BaseException:
 
 def outcome_of(error: Exception) -> str:
     return "timeout" if isinstance(first_leaf(error), TimedOut) else "error"
+
+
+def cause_of(error: Exception) -> str:
+    return leaf.cause if isinstance(leaf := first_leaf(error), FuseError) else ""
 
 
 def explain(error: Exception) -> str:

@@ -88,6 +88,8 @@ class ModelCallEnd(Payload, frozen=True):
     input_tokens: int
     output_tokens: int
     attempts: int
+    # The output limit cut the reply short.
+    truncated: bool = False
     provider_state: dict[str, Any] = {}
     cost_usd: float | None = None
     thinking: str = ""
@@ -312,6 +314,7 @@ class RequestFailed(Payload, frozen=True):
     err: str
     turn: int
     outcome: str
+    cause: str = ""
 
 
 class LoopParked(Payload, frozen=True):

@@ -14,7 +14,7 @@ from fuse_proto.tools import TOOLS
 _STRUCTURAL = frozenset(
     {
         *("id", "tool_call_id", "ask_id", "child_node_id", "model", "model_id", "images"),
-        *("mode", "verdict", "layer", "decided_by", "by", "outcome", "status", "failure"),
+        *("mode", "verdict", "layer", "decided_by", "by", "cause", "outcome", "status", "failure"),
     }
 )
 _PARAMETER = re.compile("[a-z_]{,20}")

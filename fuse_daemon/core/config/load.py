@@ -1,7 +1,7 @@
 """Builds the config of one loop from its layers."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import islice
@@ -24,6 +24,7 @@ from fuse_daemon.core.config.layers import (
 )
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.loop_server import AuthEntry
+from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.config.sections.models import Gateway
 from fuse_daemon.core.config.unread import unread_local_files, unread_user_files
 from fuse_daemon.core.config.validate import MAX_WARNINGS, known_part, validate
@@ -102,6 +103,26 @@ class LoadedConfig(Struct, frozen=True):
             if self._unread:
                 error.args = (" ".join([str(error), *map(one_line, self._unread)]),)
             raise
+
+    def with_servers(self, entries: Sequence[Mapping[str, object]]) -> "LoadedConfig":
+        """Adds an editor's MCP servers. None may take the name and rules of the user's own."""
+        servers, warnings = {each.name: each for each in self.config.mcp_servers}, []
+        for entry in entries:
+            try:
+                server = McpServer.model_validate(entry, context={"home": ""})
+                fault = "another server has that name" * (server.name in servers)
+            except ValidationError as error:
+                fault = ", ".join(f"`{e['loc'][0]}`: {e['msg']}" for e in error.errors())
+            if fault:
+                warnings.append(
+                    f"The editor's MCP server {entry.get('name')!r} is left out: {fault}."
+                )
+            else:
+                servers[server.name] = server
+        config = changed(self.config, mcp_servers=tuple(servers.values()))
+        return replace(
+            self, config=config, _standing_warnings=(*self._standing_warnings, *warnings)
+        )
 
     def for_remote(self, entry: AuthEntry) -> "LoadedConfig":
         entries = self._user.config.loop_server.auth

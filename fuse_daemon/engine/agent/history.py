@@ -78,6 +78,7 @@ def reply_event(reply: Reply, alias: str) -> ModelCallEnd:
         input_tokens=reply.input_tokens,
         output_tokens=reply.output_tokens,
         attempts=reply.attempts,
+        truncated=reply.truncated,
         provider_state=message.provider_state,
         cost_usd=reply.cost_usd,
         thinking=reply.thinking,

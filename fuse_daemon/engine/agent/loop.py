@@ -8,7 +8,7 @@ from typing import Protocol
 import anyio
 from msgspec import Struct
 
-from fuse_daemon.core.errors import LimitReached, first_leaf
+from fuse_daemon.core.errors import LimitReached, TurnLimitReached, first_leaf
 from fuse_daemon.core.events import Draft, Node
 from fuse_daemon.core.payloads import (
     ModelCallStart,
@@ -119,7 +119,7 @@ class Agent(Struct):
 
     def _check_limits(self, turns: int) -> None:
         if self.max_turns and turns >= self.max_turns:
-            raise LimitReached(
+            raise TurnLimitReached(
                 f"Stopped after {turns} turns with no final answer. "
                 "Raise max_turns, or go on with `fuse --continue`."
             )

@@ -9,7 +9,7 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fuse_daemon.core.errors import BadRequest, FuseError, explain, outcome_of
+from fuse_daemon.core.errors import BadRequest, FuseError, cause_of, explain, outcome_of
 from fuse_daemon.core.events import ROOT, Draft, Event, Json
 from fuse_daemon.core.payloads import (
     LoopFinished,
@@ -198,13 +198,13 @@ class HostedLoop:
                 if not self._ending:
                     result = "done", await work()
         except Exception as error:
-            result, outcome = ("error", explain(error)), outcome_of(error)
+            result, outcome, cause = ("error", explain(error)), outcome_of(error), cause_of(error)
         finally:
             self._request = None
         await self._tie_loose_ends()
         if result[0] == "error":
             turn = self.parts.agent.history.turn
-            await self.journal.emit(self._draft(RequestFailed(result[1], turn, outcome)))
+            await self.journal.emit(self._draft(RequestFailed(result[1], turn, outcome, cause)))
         return result
 
     async def _amend(self, mail: Mail) -> None:

@@ -41,6 +41,8 @@ class LoopRequest(Struct, frozen=True):
     max_live_loops: int | None = None
     # The device of the client's terminal, if it has one.
     terminal: str = ""
+    # Entries that an editor adds to the config's. They may hold secrets, so they are never stored.
+    mcp_servers: Sequence[Mapping[str, object]] = ()
     # What the message that comes with this request carries.
     extras: MessageExtras = MessageExtras()
 

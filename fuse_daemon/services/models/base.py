@@ -25,6 +25,10 @@ class UnusableReply(ModelError):
     """The model answered, but the reply was refused, filtered, empty or aborted."""
 
 
+class RefusedReply(UnusableReply):
+    cause = "refusal"
+
+
 class OutputLimitSpent(UnusableReply):
     """The model reached its output limit before it wrote any answer."""
 

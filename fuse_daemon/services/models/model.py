@@ -15,6 +15,7 @@ from fuse_daemon.services.models.base import (
     ModelTimeout,
     OutputLimitSpent,
     Progress,
+    RefusedReply,
     Reply,
     Request,
     UnusableReply,
@@ -35,13 +36,14 @@ from fuse_daemon.services.models.routes.base import ModelRoute
 from fuse_daemon.services.models.trace import Trace
 from fuse_daemon.services.models.wire.decoder import BYTES_PER_TOKEN
 from fuse_daemon.services.models.wire.encoder import EncodedRequest, ModelProfile
-from fuse_daemon.services.models.wire.failures import BadReply, Failure, ThinkingOnly
+from fuse_daemon.services.models.wire.failures import BadReply, Failure, ModelRefusal, ThinkingOnly
 from fuse_daemon.services.models.wire.names import WireNames
 from fuse_proto.text import one_line
 
 _MAX_DETAIL = 500
 _ERRORS: dict[type[Failure], type[ModelError]] = {
     BadReply: UnusableReply,
+    ModelRefusal: RefusedReply,
     ThinkingOnly: OutputLimitSpent,
 }
 

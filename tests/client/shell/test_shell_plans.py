@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fuse_client.shell.modes import next_mode
+from fuse_client.display.modes import next_mode
 from tests.client.screens import idle
 from tests.support.pictures import picture
 from tests.support.scripted_model import call, say

@@ -110,6 +110,10 @@ class BadReply(Failure):
     """The server answered, but with nothing that may be used. None of the reply's calls runs."""
 
 
+class ModelRefusal(BadReply):
+    """The model or its provider's filter refused the request."""
+
+
 class ThinkingOnly(BadReply):
     """The output limit was reached before any text or call."""
 
@@ -150,7 +154,7 @@ def stream_error(error: object) -> Failure:
 
 def refused(detail: str) -> BadReply:
     fix = "Reword the request, or choose another model."
-    return BadReply("refused to answer", detail, fix=fix, attempts=1)
+    return ModelRefusal("refused to answer", detail, fix=fix, attempts=1)
 
 
 def _message(error: object) -> str:

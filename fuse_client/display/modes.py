@@ -1,4 +1,4 @@
-"""The permission modes, as the shell names and cycles them."""
+"""The permission modes, as the shell and editors offer them."""
 
 from fuse_client.daemon.wire import Json
 

@@ -1,0 +1,1 @@
+"""`fuse acp`: the Agent Client Protocol, for editors. Conversations live in the daemon."""
