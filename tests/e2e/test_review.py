@@ -11,6 +11,7 @@ import pytest
 from tests.support.browser import Browser
 from tests.support.harness import GATEWAY_KEY
 from tests.support.scripted_model import call, say
+from tests.support.tls_site import tls_site
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"></td></pre><script>1</script>"
 TOKEN = "ghp_" + "a1" * 18
@@ -96,6 +97,19 @@ def test_a_review_outlives_the_folder_and_one_deleted_folder_takes_one_line(proj
     shutil.rmtree(project.workspace)
     assert "test file was deleted" in project.run("review", loop_id, cwd=project.home).stdout
     assert "-def test_total" in project.run("diff", loop_id, cwd=project.home).stdout
+
+
+def test_downloads_do_not_crowd_out_what_was_sent(fuse, model, tmp_path):
+    with tls_site(tmp_path, answer=lambda request: (200, {}, b"ok")) as site:
+        fuse.env |= {"SSL_CERT_FILE": str(site.ca_file), "FORGE": "dummy-token-4f9a1c07e2"}
+        fuse.configure(credentials={"forge": {"hosts": [site.address], "env": "FORGE"}})
+        curl = f'curl -sS --noproxy "" -H "Authorization: Bearer $FORGE" {site.url}'
+        model.script(call("bash", command=f"{curl}/[1-3]; {curl}/pulls -d x"), say("Done."))
+        fuse.run("--approve-all", "open it")
+    [review] = fuse.lines("review", "--json")
+    sent = f"POST {site.address}/pulls, as forge"
+    assert review["irreversible"] == [f"request: {sent}", f"connection: {site.address}"]
+    assert f"broker\n  {sent}\n" in fuse.run("review").stdout
 
 
 def test_a_running_conversation_shows_what_waits(project, model):

@@ -20,6 +20,8 @@ from fuse_policy.types import NETWORK, Layer
 from fuse_proto.tools import edited_paths, traits_of
 
 _PUSH = re.compile(r"\bgit(\s+-\S+(\s+[^-\s]\S*)?){,8}\s+push\b[^\n;&|]*")
+# One install makes hundreds of these, so they are listed by host.
+_READ = re.compile(r"(?:GET|HEAD) ([^/,]+)")
 _SHOWN_CHARACTERS = 120
 
 
@@ -78,7 +80,9 @@ class ConversationLog(Struct, frozen=True):
 
     def irreversible(self, since: int) -> list[str]:
         """What the conversation did beyond the workspace from an event on."""
-        return list(dict.fromkeys(self._irreversible(since)))
+        # A long list is cut short, and a push matters more than a download.
+        lines = dict.fromkeys(self._irreversible(since))
+        return sorted(lines, key=lambda line: line.startswith("connection:"))
 
     def _irreversible(self, since: int) -> Iterator[str]:
         calls: dict[tuple[str, str], Json] = {}
@@ -97,7 +101,9 @@ class ConversationLog(Struct, frozen=True):
                         runs = traits_of(data.tool).runs
                         for push in _PUSH.finditer(data.command) if runs else ():
                             yield _line("push", push[0])
-                        if kind := self._effect(data, calls.get(key, {}), key in unprotected):
+                        if read := data.tool == "http" and _READ.match(data.command):
+                            yield _line("connection", read[1])
+                        elif kind := self._effect(data, calls.get(key, {}), key in unprotected):
                             yield _line(kind, data.command)
 
     def _effect(self, decision: PermissionDecision, args: Json, unprotected: bool) -> str:
