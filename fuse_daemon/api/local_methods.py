@@ -19,6 +19,7 @@ from fuse_daemon.core.redaction import redact_record
 from fuse_daemon.engine.hosting.hosted import HostedLoop
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.engine.hosting.moves import latest_in
+from fuse_daemon.features.checkpoints.location import adopt
 from fuse_daemon.services.audit.base import AuditQuery
 from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto import __version__
@@ -114,7 +115,9 @@ class LocalMethods(LoopMethods):
 
     async def _move(self, params: LocalParams) -> Json:
         directory = self.loop_request(params).directory
-        return summary(await self.loops.move(await self.record(params), directory))
+        moved = await self.loops.move(await self.record(params), directory)
+        adopt(self._service.fuse_home, directory.resolve(), moved.id)
+        return summary(moved)
 
     async def _answer(self, params: LocalParams) -> Json:
         record = await self.record(params)

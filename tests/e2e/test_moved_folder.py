@@ -1,6 +1,7 @@
 """A conversation follows its folder, and never goes on in another."""
 
 import shutil
+import subprocess
 
 from tests.support.scripted_model import call, say
 
@@ -45,9 +46,22 @@ def test_it_goes_on_in_a_renamed_folder_and_in_a_copy_only_when_told(fuse, model
     assert f"Working directory: {copy}\n" in model.requests[-1]["messages"][0]["content"]
 
 
-def test_commands_at_the_top_name_the_subfolder_in_which_a_task_ran(fuse, model):
+def test_a_task_in_a_subfolder_is_found_from_the_top_and_after_a_restore(fuse, model):
     (source := fuse.workspace / "my src").mkdir()
+    fuse.git_init()
     model.script(call("write_file", path="new.txt", content="1"), say("Done."))
     fuse.run("--mode", "auto", "write it", cwd=source)
     assert f"cd '{source}' && fuse undo" in fuse.run("undo", "--yes", code=1).stderr
     assert f"ran in '{source}'" in fuse.run("review", code=1).stderr
+    patch = fuse.run("diff", cwd=source).stdout
+    subprocess.run(
+        ["git", "apply", "-R", "--check"], input=patch.encode(), cwd=fuse.workspace, check=True
+    )
+
+    [loop] = fuse.lines("sessions", "--json")
+    backup = shutil.copytree(source, fuse.workspace / "backup")
+    shutil.rmtree(source)
+    backup.rename(source)
+    fuse.run("sessions", "move", loop["loop_id"], cwd=source)
+    fuse.run("undo", "--yes", cwd=source)
+    assert not (source / "new.txt").exists()

@@ -77,10 +77,10 @@ async def latest_in(store: Store, directory: str) -> LoopRecord:
     if found := moved or by_path:
         return found[0]
     advice = "`fuse sessions` lists them all."
+    lost = (r for r in records[:100] if not r.options["remote"] and not os.path.isdir(r.workspace))
     if near := next(nearby(records, Path(directory).resolve()), None):
         advice += f" The latest nearby ran in {shlex.quote(near.workspace)}: run this there."
-    lost = (r for r in records[:100] if not r.options["remote"] and not os.path.isdir(r.workspace))
-    if latest := next(lost, None):
+    elif latest := next(lost, None):
         advice += f" One ran in {latest.workspace}, which no longer exists. {_how_to_go_on(latest)}"
     raise NotFound(f"There is no loop in this directory. {advice}")
 

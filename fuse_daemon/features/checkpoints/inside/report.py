@@ -30,10 +30,11 @@ def report(
             sources.setdefault(path, set()).add(step["source"])
     # Ignored files are where people keep secrets, so their contents are never shown.
     public = {path: change for path, change in changes.items() if path not in ignored}
-    patches, cut = _patches(
-        store, Contents(store, repository.lender if repository else ""), public, limit
-    )
-    untracked = _untracked(store, repository, steps, public)
+    # git names files from the repository's top, and `git apply` silently skips those it misses.
+    prefix = f"{store.workspace}/".removeprefix(f"{repository.top}/") if repository else ""
+    contents = Contents(store, repository.lender if repository else "")
+    patches, cut = _patches(store, contents, public, prefix, limit)
+    untracked = _untracked(store, repository, steps, public, prefix)
     files = [
         {
             "path": path,
@@ -65,13 +66,16 @@ def report(
 
 
 def _untracked(
-    store: CheckpointStore, repository: Repository | None, steps: "list[Json]", changes: "Json"
+    store: CheckpointStore,
+    repository: Repository | None,
+    steps: "list[Json]",
+    changes: "Json",
+    prefix: str,
 ) -> set[str]:
     deleted = {path for path, (_, new) in changes.items() if not new}
     if not (repository and deleted):
         # A workspace that is gone may have had a repository.
         return set() if store.state.get("git") else deleted
-    prefix = f"{store.workspace}/".removeprefix(f"{repository.top}/")
     listed = set(index_entries(split(repository.index_listing()), {prefix + p for p in deleted}))
     listed.update(path for step in steps for path in step["changes"].get("index", ()))
     return {path for path in deleted if prefix + path not in listed}
@@ -95,7 +99,7 @@ def _commits(repository: Repository | None, steps: "list[Json]", refs: "Json") -
 
 
 def _patches(
-    store: CheckpointStore, contents: Contents, changes: "Json", limit: int
+    store: CheckpointStore, contents: Contents, changes: "Json", prefix: str, limit: int
 ) -> "tuple[Json, bool]":
     ids = {content_id(version) for change in changes.values() for version in change} - {""}
     held = store.present(ids, **contents.variables)
@@ -108,7 +112,8 @@ def _patches(
         return {}, False
     trees = [_tree(store, {path: c[side] for path, c in changes.items()}, side) for side in (0, 1)]
     compare = ("diff-tree", "-r", "--no-renames")
-    running = store.start(*compare, "-p", "--binary", *trees, stdin=b"", **contents.variables)
+    patch = ("-p", "--binary", f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")
+    running = store.start(*compare, *patch, *trees, stdin=b"", **contents.variables)
     counts = split(store.git(*compare, "-z", "--numstat", *trees, stdin=b"", **contents.variables))
     whole = running.output(limit=limit + 1)
     # A file that became a link has two sections with the same first line.
