@@ -1,5 +1,6 @@
 """HTTP/1.1 over a byte stream. h11 parses every message, and writes each one anew."""
 
+import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
@@ -12,6 +13,8 @@ from fuse_sandbox.egress.guard import ConnectionGuard, Target
 from fuse_sandbox.egress.relay import BROKEN, CHUNK
 
 MAX_HEAD = 64 << 10
+# Most waits are shorter, and so save the task that watches the client.
+_WATCH_AFTER_SECONDS = 0.1
 Headers = list[tuple[bytes, bytes]]
 _HOP_BY_HOP = {
     *(b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization"),
@@ -114,6 +117,7 @@ class HttpStream:
     @asynccontextmanager
     async def while_connected(self, grace_seconds: float) -> AsyncIterator[None]:
         """Leaves the block with a ProxyRefusal, this long after the client has stopped sending."""
+        is_watching = False
 
         async def watch() -> None:
             with suppress(*BROKEN):
@@ -123,16 +127,24 @@ class HttpStream:
                     await self._fill()
             waiting.cancel_scope.deadline = anyio.current_time() + grace_seconds
 
+        def start_watching() -> None:
+            nonlocal is_watching
+            is_watching = True
+            waiting.start_soon(watch)
+
         outcome: Exception | None = ProxyRefusal("the command gave up waiting.")
         async with anyio.create_task_group() as waiting:
-            waiting.start_soon(watch)
+            timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, start_watching)
             try:
                 yield
                 outcome = None
             except Exception as error:
                 # Raised below, where no task group wraps it.
                 outcome = error
-            waiting.cancel_scope.cancel()
+            finally:
+                timer.cancel()
+            if is_watching:
+                waiting.cancel_scope.cancel()
         if outcome:
             raise outcome
 
