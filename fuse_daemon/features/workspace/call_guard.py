@@ -18,6 +18,7 @@ from fuse_sandbox.egress.guard import BrokeredRequest, ConnectionGuard, Target
 
 MAX_HOSTS = 256
 MAX_SHOWN_BODY = 1500
+_MAX_UNREADABLE = 50
 _MAX_BLOCKS = 8
 
 
@@ -153,8 +154,11 @@ class CallGuard(ConnectionGuard):
     def _shown(self, body: bytes) -> str:
         # Redacted before it is cut, or the cut could leave half a secret.
         text = self._egress.context.secrets.redact(body[: 16 << 10].decode(errors="replace"))
-        more = f"\n[and more: {len(body)} bytes were read]" if len(text) > MAX_SHOWN_BODY else ""
-        return text[:MAX_SHOWN_BODY] + more
+        start, rest = text[:MAX_SHOWN_BODY], "more"
+        # A push or an archive would fill the screen, and move the request off it.
+        if start.count("\ufffd") > _MAX_UNREADABLE:
+            start, rest = start.partition("\ufffd")[0], "binary data"
+        return text if start == text else f"{start}\n[and {rest}: {len(body)} bytes were read]"
 
 
 def _arguments(target: Target, **others: object) -> Json:

@@ -131,6 +131,15 @@ async def test_a_mutation_cannot_pass_for_a_query(rig):
     assert len(rig.site.seen) == 1
 
 
+async def test_a_prompt_shows_a_binary_body_as_far_as_it_is_text(rig):
+    await rig.send("POST /a.git/git-receive-pack", body=b"refs/heads/main" + b"\xff\x01" * 999)
+    await rig.send("POST /issues", body="café au lait".encode("latin-1"))
+    assert rig.shown == [
+        "refs/heads/main\n[and binary data: 2013 bytes were read]",
+        "caf\ufffd au lait",
+    ]
+
+
 async def test_a_read_only_host_takes_no_other_body(rig):
     rig.says_yes = True
     fetch = b"0032want " + b"a" * 40 + b"\n00000009done\n"
