@@ -2,15 +2,17 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from itertools import pairwise
+from itertools import count, pairwise
 from pathlib import Path
 
 import psutil
@@ -19,9 +21,11 @@ from bench import peers
 from bench.peers import Json
 from bench.report import figure, median_seconds
 from tests.support.harness import FUSE, Fuse
-from tests.support.scripted_model import ScriptedModel, call, say
+from tests.support.scripted_model import ScriptedModel, call, say, tool_results
 
 CALLS = 50
+WRITING_CALLS = 20
+FILES = 5000
 # The steps of a call, by the event that begins each.
 STEPS = {
     "model.call.start": "the model call",
@@ -33,46 +37,51 @@ STEPS = {
 
 @dataclass
 class Contender:
-    """An agent, and the scripted model that makes it run `echo 0`, `echo 1` and so on."""
+    """An agent, and the scripted model that makes it run one command after another."""
 
     command: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     workspace: Path = Path()
+    # Whether each command appends a line to a tracked file, besides printing its mark.
+    writes: bool = False
+    # How long the model takes for each reply.
+    reply_seconds: float = 0
     calls: int = 0
     checked: int = 0
     prompt_bytes: int = 0
 
-    def chat(self, request: Json) -> object:
+    def next_command(self, results: list[object]) -> str | None:
+        """Checks the last result. None once all the calls are made."""
+        time.sleep(self.reply_seconds)
+        if results and f"mark{len(results) - 1}" in str(results[-1]):
+            self.checked += 1
+        if (done := len(results)) == self.calls:
+            return None
+        return f"echo '# edit' >> {source_file(done)} && " * self.writes + f"echo mark{done}"
+
+    def any_api(self, request: Json) -> object:
+        fixed = request.get("system"), request.get("tools")
+        self.prompt_bytes = self.prompt_bytes or _size(*fixed)
+        command = self.next_command(tool_results(request))
+        return call("bash", command=command) if command else say("Done.")
+
+    def opencode(self, request: Json) -> object:
         if "tools" not in request:
             return say("A title.")
-        fixed = [m for m in request["messages"] if m["role"] == "system"]
-        self.prompt_bytes = self.prompt_bytes or _size(fixed, request["tools"])
-        done = self.check([m["content"] for m in request["messages"] if m["role"] == "tool"])
-        if done == self.calls:
-            return say("Done.")
-        takes = next(t for t in request["tools"] if t["function"]["name"] == "bash")
-        described = "description" in takes["function"]["parameters"]["properties"]
-        return call(
-            "bash", command=f"echo mark{done}", **{"description": "echo"} if described else {}
-        )
+        command = self.next_command(tool_results(request))
+        return call("bash", command=command, description="echo") if command else say("Done.")
 
-    def responses(self, request: Json) -> Json:
+    def codex(self, request: Json) -> Json:
         items = request["input"]
         fixed = [item for item in items if item.get("role") == "developer"]
         parts = request.get("instructions"), fixed, request.get("tools")
         self.prompt_bytes = self.prompt_bytes or _size(*parts)
-        done = self.check([i["output"] for i in items if i["type"] == "function_call_output"])
-        if done == self.calls:
+        results = [item["output"] for item in items if item["type"] == "function_call_output"]
+        if not (command := self.next_command(results)):
             text = [{"type": "output_text", "text": "Done."}]
             return {"type": "message", "role": "assistant", "content": text}
-        arguments = json.dumps({"cmd": f"echo mark{done}"})
-        names = {"type": "function_call", "name": "exec_command", "call_id": f"call{done}"}
-        return names | {"arguments": arguments}
-
-    def check(self, results: list[object]) -> int:
-        if results and f"mark{len(results) - 1}" in str(results[-1]):
-            self.checked += 1
-        return len(results)
+        names = {"type": "function_call", "name": "exec_command", "call_id": f"call{len(results)}"}
+        return names | {"arguments": json.dumps({"cmd": command})}
 
     def task(self, calls: int, started: Callable[[int], None] = lambda pid: None) -> None:
         self.calls, self.checked = calls, 0
@@ -123,8 +132,8 @@ def compare(name: str, ours: float, theirs: float, unit: str, at_most: float | N
     figure(name, ours / theirs, at_most=at_most, detail=detail)
 
 
-def split_a_call(harness: Fuse, fuse: Contender) -> None:
-    fuse.calls = CALLS
+def split_a_call(harness: Fuse, fuse: Contender, calls: int) -> None:
+    fuse.calls = calls
     marks = [event for event in harness.events("go") if event["kind"] in STEPS]
     spans: dict[str, list[float]] = {kind: [] for kind in STEPS}
     for pair in pairwise(marks):
@@ -134,35 +143,109 @@ def split_a_call(harness: Fuse, fuse: Contender) -> None:
         figure(f"... {step}", statistics.median(spans[kind]), "ms")
 
 
-def against_codex(harness: Fuse, fuse: Contender, codex: Contender, runs: int) -> list[float]:
+def source_file(number: int) -> str:
+    return f"src/package{number % 50}/part{number % 500 // 50}/module{number}.py"
+
+
+def fill_repository(harness: Fuse) -> None:
+    """5,000 different files of 2 KB in 500 folders, and an AGENTS.md, committed and packed."""
+    for number in range(FILES):
+        path = harness.workspace / source_file(number)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(f"value_{n} = {number * n}\n" for n in range(110)))
+    (harness.workspace / "AGENTS.md").write_text("Run the tests before you finish.\n" * 50)
+    harness.git_init()
+    subprocess.run(["git", "gc", "-q"], cwd=harness.workspace, env=harness.env, check=True)
+
+
+def set_up(stack: ExitStack, fill: Callable[[Fuse], None]) -> tuple[Fuse, Contender, Contender]:
+    """fuse as `fuse init` sets it up for an Anthropic key, and Codex, in one repository."""
+    fuse, codex = Contender(), Contender()
+    root = stack.enter_context(peers.throwaway())
+    model = stack.enter_context(ScriptedModel(record=False))
+    model.respond(fuse.any_api)
+    harness = Fuse(root, model.url)
+    stack.callback(harness.close)
+    fill(harness)
+    harness.env |= {"ANTHROPIC_API_KEY": "sk-bench-0123456789", "ANTHROPIC_BASE_URL": model.url}
+    harness.run("init", "--provider", "anthropic", "--profile", "autonomous")
+    fuse.command, fuse.environment = [FUSE, "go"], harness.env
+    codex.command = [peers.program("codex"), "exec", "-s", "workspace-write", "go"]
+    url = stack.enter_context(peers.responses_server(codex.codex))
+    codex.environment = peers.codex_environment(root / "codex", url, harness.workspace)
+    for contender in (fuse, codex):
+        contender.workspace = harness.workspace
+        contender.task(1)
+    return harness, fuse, codex
+
+
+def in_a_large_repository(stack: ExitStack, runs: int) -> None:
+    harness, fuse, codex = set_up(stack, fill_repository)
     both = (fuse, codex)
     for contender in both:
+        contender.writes = True
         contender.task(1)
-    tasks = [partial(contender.task, calls) for calls in (0, CALLS) for contender in both]
+    tasks = [partial(each.task, calls) for calls in (0, 1, 1 + WRITING_CALLS) for each in both]
+    times = [seconds * 1e3 for seconds in median_seconds(*tasks, runs=runs)]
+    question, edit, long = times[:2], times[2:4], times[4:]
+    compare("A question, daemon running / Codex", *question, "ms", 0.2)
+    compare("A task with one edit / Codex", *edit, "ms", 0.4)
+    further = [(many - one) / WRITING_CALLS for many, one in zip(long, edit, strict=True)]
+    compare("Each further writing call / Codex", *further, "ms", 0.12)
+    split_a_call(harness, fuse, WRITING_CALLS)
+
+    clones = (harness.workspace.with_name(f"clone{number}") for number in count())
+
+    def move_to_a_new_clone() -> None:
+        clone = next(clones)
+        command = ["git", "clone", "-q", "--no-hardlinks", str(harness.workspace), str(clone)]
+        subprocess.run(command, env=harness.env, check=True)
+        # As in a clone of any age: git need not read the files to know that they are unchanged.
+        time.sleep(1)
+        subprocess.run(["git", "status", "-s"], cwd=clone, env=harness.env, check=True)
+        os.sync()
+        fuse.workspace = codex.workspace = clone
+
+    _, *first = median_seconds(move_to_a_new_clone, *tasks[2:4], runs=runs)
+    compare("The first edit ever in that repository / Codex", *(s * 1e3 for s in first), "ms", 1)
+    fuse.reply_seconds = codex.reply_seconds = 1
+    added = ((seconds - 2) * 1e3 for seconds in median_seconds(*tasks[2:4], runs=runs))
+    compare("One edit, beyond a model's two replies of 1 s / Codex", *added, "ms")
+
+
+def fill_small_repository(harness: Fuse) -> None:
+    (harness.workspace / "README.md").write_text("A project.\n")
+    harness.git_init()
+
+
+def in_a_small_repository(stack: ExitStack, runs: int, *, with_opencode: bool) -> None:
+    harness, fuse, codex = set_up(stack, fill_small_repository)
+    tasks = [partial(each.task, calls) for calls in (0, CALLS) for each in (fuse, codex)]
     ours, theirs, ours_long, theirs_long = (s * 1e3 for s in median_seconds(*tasks, runs=runs))
-    compare("One task, daemon running / Codex", ours, theirs, "ms", 1 / 4)
+    compare("Small repository: a task, daemon running / Codex", ours, theirs, "ms", 0.2)
     per_call = (ours_long - ours) / CALLS
-    compare("A sandboxed tool call / Codex", per_call, (theirs_long - theirs) / CALLS, "ms", 1 / 10)
-    split_a_call(harness, fuse)
-    (instructions := fuse.workspace / "AGENTS.md").write_text("Be brief.\n")
-    instructed = median_seconds(*tasks[:2], runs=runs)
-    instructions.unlink()
-    compare("One task with an AGENTS.md / Codex", *(s * 1e3 for s in instructed), "ms", 1 / 4)
+    compare("A reading call / Codex", per_call, (theirs_long - theirs) / CALLS, "ms", 0.1)
+    split_a_call(harness, fuse, CALLS)
     steps = partial(harness.run, "daemon", "stop"), partial(fuse.task, 0), partial(codex.task, 0)
     _, cold, beside = (s * 1e3 for s in median_seconds(*steps, runs=runs * 2))
-    compare("One task, daemon not yet started / Codex", cold, beside, "ms", 2)
+    compare("A task, daemon not yet started / Codex", cold, beside, "ms", 1)
     versions = median_seconds(fuse.version, codex.version, runs=runs * 3)
-    compare("--version / Codex", versions[0] * 1e3, versions[1] * 1e3, "ms", 1 / 2)
+    compare("--version / Codex", versions[0] * 1e3, versions[1] * 1e3, "ms", 0.4)
     memory, their_memory = fuse.peak_mib(harness.daemon()), codex.peak_mib()
-    compare("Peak memory of all processes (RSS) / Codex", memory[0], their_memory[0], "MiB", 1 / 2)
+    compare("Peak memory of all processes (RSS) / Codex", memory[0], their_memory[0], "MiB", 0.5)
     compare("... counting shared pages once (PSS)", memory[1], their_memory[1], "MiB")
     figure("The daemon's memory", harness.daemon().memory_info().rss / 1e6, "MB", at_most=120)
     sizes = fuse.prompt_bytes / 1e3, codex.prompt_bytes / 1e3
-    compare("System prompt and tool schemas / Codex", *sizes, "KB", 1 / 4)
-    return [ours, per_call, memory[0]]
+    compare("System prompt and tool schemas / Codex", *sizes, "KB", 0.25)
+    if with_opencode:
+        against_opencode(stack, harness.workspace, [ours, per_call, memory[0]])
 
 
-def against_opencode(ours: list[float], opencode: Contender) -> None:
+def against_opencode(stack: ExitStack, workspace: Path, ours: list[float]) -> None:
+    model = stack.enter_context(ScriptedModel(record=False))
+    environment = peers.opencode_environment(workspace.with_name("opencode"), model.url)
+    opencode = Contender([peers.program("opencode"), "run", "go"], environment, workspace)
+    model.respond(opencode.opencode)
     opencode.task(0)
     short, long = median_seconds(partial(opencode.task, 0), partial(opencode.task, CALLS), runs=1)
     compare("One task, daemon running / opencode", ours[0], short * 1e3, "ms")
@@ -172,32 +255,17 @@ def against_opencode(ours: list[float], opencode: Contender) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=5, help="how often each time is taken")
+    parser.add_argument("--only", choices=["large", "small"], help="one of the two repositories")
     parser.add_argument("--codex-only", action="store_true")
     options = parser.parse_args()
     peers.isolate()
-    fuse, codex, opencode = Contender(), Contender(), Contender()
-    with ExitStack() as stack:
-        root = stack.enter_context(peers.throwaway())
-        models = [stack.enter_context(ScriptedModel(record=False)) for _ in range(2)]
-        models[0].respond(fuse.chat)
-        models[1].respond(opencode.chat)
-        harness = Fuse(root, models[0].url)
-        stack.callback(harness.close)
-        (harness.workspace / "README.md").write_text("A project.\n")
-        harness.git_init()
-        fuse.workspace = codex.workspace = opencode.workspace = harness.workspace
-
-        fuse.command, fuse.environment = [FUSE, "go"], harness.env
-        codex.command = [peers.program("codex"), "exec", "-s", "workspace-write", "go"]
-        url = stack.enter_context(peers.responses_server(codex.responses))
-        codex.environment = peers.codex_environment(root / "codex", url, harness.workspace)
-        opencode.command = [peers.program("opencode"), "run", "go"]
-        opencode.environment = peers.opencode_environment(root / "opencode", models[1].url)
-
-        ours = against_codex(harness, fuse, codex, options.runs)
-        if not options.codex_only:
-            against_opencode(ours, opencode)
+    if options.only != "small":
+        with ExitStack() as stack:
+            in_a_large_repository(stack, options.runs)
+    if options.only != "large":
+        with ExitStack() as stack:
+            in_a_small_repository(stack, options.runs, with_opencode=not options.codex_only)
 
 
 if __name__ == "__main__":

@@ -8,14 +8,9 @@ from bench import peers
 from bench.overhead import CALLS, Contender, compare
 from bench.report import median_seconds
 from tests.support.harness import FUSE, Fuse
-from tests.support.scripted_model import ScriptedModel, call, say, tool_results
+from tests.support.scripted_model import ScriptedModel
 
 PROVIDERS = ("anthropic", "openai")
-
-
-def work(contender: Contender, request: dict) -> object:
-    done = contender.check(tool_results(request))
-    return say("Done.") if done == contender.calls else call("bash", command=f"echo mark{done}")
 
 
 def set_up(stack: ExitStack, provider: str) -> tuple[Fuse, Contender]:
@@ -29,7 +24,7 @@ def set_up(stack: ExitStack, provider: str) -> tuple[Fuse, Contender]:
         harness.env[f"{provider.upper()}_BASE_URL"] = model.url
     harness.run("init", *(["--provider", provider] if provider else ["--gateway", model.url]))
     contender = Contender([FUSE, "go"], harness.env, harness.workspace)
-    model.respond(partial(work, contender))
+    model.respond(contender.any_api)
     contender.task(1)
     return harness, contender
 
