@@ -5,8 +5,11 @@ import os
 import struct
 import threading
 
-_CLOSE_WRITE, _MOVED, _CREATE, _DELETE = 0x8, 0xC0, 0x100, 0x200
-_OVERFLOW, _IS_DIRECTORY = 0x4000, 0x40000000
+_MODIFY, _ATTRIBUTES, _CLOSE_WRITE, _MOVED, _CREATE, _DELETE = 0x2, 0x4, 0x8, 0xC0, 0x100, 0x200
+NAMES = _MOVED | _CREATE | _DELETE
+CONTENTS = _MODIFY | _ATTRIBUTES | _CLOSE_WRITE
+_OVERFLOW, IS_DIRECTORY = 0x4000, 0x40000000
+_REMOVED = 0x8000
 _ONLY_DIRECTORY, _NO_FOLLOW = 0x1000000, 0x2000000
 _HEADER = struct.Struct("iIII")
 _libc = ctypes.CDLL(None)
@@ -17,20 +20,27 @@ class Overflow(Exception):
 
 
 class Inotify:
-    def __init__(self) -> None:
+    def __init__(self, wanted: int = NAMES | _CLOSE_WRITE) -> None:
+        self._mask = wanted | _ONLY_DIRECTORY | _NO_FOLLOW
         # Negative when the user's quota is spent. Then `add` fails.
         self.descriptor: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         self._directories: dict[int, str] = {}
 
     def add(self, directory: str) -> bool:
-        mask = _CLOSE_WRITE | _MOVED | _CREATE | _DELETE | _ONLY_DIRECTORY | _NO_FOLLOW
-        watch: int = _libc.inotify_add_watch(self.descriptor, os.fsencode(directory), mask)
+        watch: int = _libc.inotify_add_watch(self.descriptor, os.fsencode(directory), self._mask)
         if watch >= 0:
             self._directories[watch] = directory
         return watch >= 0
 
     def read(self) -> list[tuple[str, str, bool]]:
         """One small batch of: directory, name, and whether that entry is a directory."""
+        return [
+            (directory, name, bool(mask & IS_DIRECTORY) or not name)
+            for directory, name, mask in self.events()
+        ]
+
+    def events(self) -> list[tuple[str, str, int]]:
+        """The same with each event's mask. One about the watched directory itself has no name."""
         try:
             data = os.read(self.descriptor, 4096)
         except OSError:
@@ -41,12 +51,11 @@ class Inotify:
             position += _HEADER.size + size
             if mask & _OVERFLOW:
                 raise Overflow
-            if size:
-                name = os.fsdecode(data[position - size : position].rstrip(b"\0"))
-                events.append((self._directories.get(watch, ""), name, bool(mask & _IS_DIRECTORY)))
-            else:
+            name = os.fsdecode(data[position - size : position].rstrip(b"\0"))
+            events.append((self._directories.get(watch, ""), name, mask))
+            if mask & _REMOVED:
                 # The directory is gone, and another may take its name.
-                events.append((self._directories.pop(watch, ""), "", True))
+                self._directories.pop(watch, None)
         return events
 
     def close(self) -> None:

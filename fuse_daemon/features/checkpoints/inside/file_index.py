@@ -5,7 +5,6 @@ which the store commits together with the rest.
 """
 
 import os
-import shutil
 from collections.abc import Collection
 
 from fuse_daemon.features.checkpoints.inside import journal
@@ -54,6 +53,8 @@ def update(
         try:
             os.link(last, new)  # Git replaces an index, and never writes into it.
         except OSError:
+            import shutil
+
             shutil.copy2(last, new)
 
     def run(*arguments: str, stdin: bytes = b"") -> None:

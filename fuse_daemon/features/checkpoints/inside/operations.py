@@ -22,9 +22,12 @@ from fuse_daemon.features.checkpoints.inside.versions import is_unsaved
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fuse_daemon.features.checkpoints.inside.store import Json
+    from fuse_daemon.features.checkpoints.inside.watch import TreeWatch
 
 _MAX_NAMED = 10_000
 _REQUEST_FACTS = ("loop", "seq", "calls", "contested")
+# Setting up a watch costs more than it saves in a request with one call.
+_SCANS_BEFORE_WATCHING = 2
 
 
 class Helper:
@@ -34,6 +37,10 @@ class Helper:
         self._request = os.urandom(8).hex()
         self._alive = -1
         self.in_call = False
+        self._watch: TreeWatch | None = None
+        self._scans = 0
+        # The index that the last scan left, once it is committed.
+        self._scanned_index = ""
 
     def answer(self, order: "Json") -> "Json":
         store = self.store
@@ -91,6 +98,14 @@ class Helper:
         fresh = known and not order["snapshot"] and all(c in order["calls"] for c in known["calls"])
         if known:
             known["contested"] = order["contested"]
+        scanned_index, self._scanned_index = self._scanned_index, ""
+        due = (
+            self._scans >= _SCANS_BEFORE_WATCHING and not order["last"] and sys.platform == "linux"
+        )
+        if known and not fresh and (self._watch or due):
+            busy = any(request["calls"] for request in store.state["requests"].values())
+            stale = scanned_index != store.state.get("index")
+            self._watch = scanner.use_watch(self._watch, after_a_call=busy, stale=stale)
         steps = (
             [] if fresh else record(store, repository, scanner, order["only"] if known else None)
         )
@@ -104,6 +119,8 @@ class Helper:
             if journal.covered_from(store, order["loop"]) is None:
                 journal.cover_from(store, order["loop"], order["seq"])
         store.commit()
+        self._scans += scanner.has_scanned
+        self._scanned_index = store.state["index"] if scanner.has_scanned else scanned_index
         self.in_call = bool(order["calls"])
         for name in set(store.names("running")) - requests.keys():
             store.remove(f"running/{name}")

@@ -45,4 +45,4 @@ def split(listing: bytes) -> list[str]:
 
 
 def joined(items: Iterable[str], end: str = "\0") -> bytes:
-    return os.fsencode("".join(f"{item}{end}" for item in items))
+    return os.fsencode(end.join([*items, ""]))

@@ -1,11 +1,10 @@
 """Bounds the store's size by dropping its oldest requests, and whatever only they needed."""
 
 import os
-import shutil
 
 from fuse_daemon.features.checkpoints.inside import journal
 from fuse_daemon.features.checkpoints.inside.process import joined, split
-from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
+from fuse_daemon.features.checkpoints.inside.store import CheckpointStore, remove_tree
 from fuse_daemon.features.checkpoints.inside.versions import content_id
 
 TYPE_CHECKING = False
@@ -36,7 +35,7 @@ def trim(store: CheckpointStore) -> None:
         size = sum(os.lstat(file).st_size for file in files)
         if size <= MAX_STORE_BYTES or keep == 1:
             break
-        shutil.rmtree(f"{store.path}/damaged", ignore_errors=True)
+        remove_tree(f"{store.path}/damaged")
         keep = max(min(keep, len({step["request"] for step in steps})) // 2, 1)
     store.state |= {"bytes": size, "added": 0, "ended": 0}
     store.commit()

@@ -9,6 +9,10 @@ from fuse_daemon.features.checkpoints.inside.process import joined, split
 from fuse_daemon.features.checkpoints.inside.repository import Repository
 from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fuse_daemon.features.checkpoints.inside.watch import TreeWatch
+
 # An undo writes each file under this name first.
 PARTIAL_FILE = ".fuse-restoring"
 
@@ -25,15 +29,36 @@ class Scanner:
         self._store, self._repository = store, repository
         self.hidden, self._markers = hidden, rebuildable
         self._always = {name for name, markers in rebuildable.items() if not markers}
+        self._not_hidden: set[str] = set()
+        self._watch: TreeWatch | None = None
+        self._after_a_call = self._has_missed = True
+        self.has_scanned = False
+
+    def use_watch(
+        self, watch: "TreeWatch | None", *, after_a_call: bool, stale: bool
+    ) -> "TreeWatch":
+        """`stale`: the index is not as this watch's last scan left it."""
+        from fuse_daemon.features.checkpoints.inside.watch import TreeWatch
+
+        self._watch = watch or TreeWatch(self._always)
+        self._after_a_call, self._has_missed = after_a_call, stale
+        return self._watch
 
     def scan(self, skipped: Collection[str]) -> tuple[set[str], set[str], list[str]]:
         """The known files that differ, the unknown ones, and new folders that can be rebuilt."""
+        names = contents = True
+        if self._watch:
+            names, contents = self._watch.due(skipped, after_a_call=self._after_a_call)
+        # A second scan follows a failure, which has dropped what the first one found.
+        whole, self.has_scanned = names or self._has_missed or self.has_scanned, True
+        if not whole:
+            return self._differing() if contents else set(), set(), []
         patterns = [*self.hidden, PARTIAL_FILE, *(f"{name}/" for name in self._always)]
         patterns += ["/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", folder) for folder in skipped]
         excludes = (f"--exclude={pattern}" for pattern in patterns)
         listing = self._store.start("ls-files", "-z", "--others", "--directory", *excludes)
         try:
-            known = set(split(self._store.git("diff-files", "-z", "--name-only")))
+            known = self._differing()
         finally:
             others = split(listing.output())
         unknown = {path for path in others if not path.endswith("/")}
@@ -46,7 +71,7 @@ class Scanner:
             marked = self._walk(folders, skipped, inner)
             rebuildable += (ignored := self.ignored(marked))
             folders = [entry for folder in marked - ignored for entry in _list(folder, inner)]
-        return known, unknown | (inner - self.matching(self.hidden, inner)), rebuildable
+        return known, unknown | self.not_hidden(inner), rebuildable
 
     def is_always_rebuildable(self, path: str) -> bool:
         return not self._always.isdisjoint(path.split("/")[:-1])
@@ -55,6 +80,11 @@ class Scanner:
         """By the .gitignore files of the workspace, and the repository's own list."""
         own = f"{self._repository.common_dir}/info/exclude" if self._repository else ""
         return self.check_ignore(self._store.workspace, paths, own if os.path.isfile(own) else "")
+
+    def not_hidden(self, paths: set[str]) -> set[str]:
+        unknown = paths - self._not_hidden
+        self._not_hidden |= unknown - self.matching(self.hidden, unknown)
+        return paths & self._not_hidden
 
     def matching(self, patterns: list[str], paths: Collection[str]) -> set[str]:
         """By these patterns alone, so that no .gitignore can overrule them."""
@@ -67,12 +97,16 @@ class Scanner:
 
     def check_ignore(self, tree: str, paths: Iterable[str], rules: str) -> set[str]:
         # With ./ in front, no name is taken for a pathspec's magic.
-        if not (asked := joined(f"./{path}" for path in paths)):
+        # Sorted, git looks for each folder's .gitignore only once.
+        if not (asked := joined([f"./{path}" for path in sorted(paths)])):
             return set()
         check = ("-C", tree, "-c", f"core.excludesFile={rules or os.devnull}", "check-ignore")
         variables = {"GIT_WORK_TREE": tree, "GIT_LITERAL_PATHSPECS": "0", "GIT_FLUSH": "0"}
         running = self._store.start(*check, "--no-index", "-z", "--stdin", stdin=asked, **variables)
         return {path[2:] for path in split(running.output(succeeds=(0, 1)))}
+
+    def _differing(self) -> set[str]:
+        return set(split(self._store.git("diff-files", "-z", "--name-only")))
 
     def _walk(self, folders: list[str], skipped: Collection[str], files: set[str]) -> set[str]:
         """Adds to `files`. Returns the folders that it passed over, as their markers are there."""

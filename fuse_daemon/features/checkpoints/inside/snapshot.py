@@ -44,6 +44,7 @@ class Snapshot:
     ) -> None:
         self._store, self._repository, self._scanner = store, repository, scanner
         self._state, self._started = store.state, time.time_ns()
+        self._examined_at = self._started
         self._first = "index" not in store.state
         for name in ("modes", "recent", "data", "unindexed"):
             self._state.setdefault(name, {})
@@ -70,8 +71,7 @@ class Snapshot:
         known, unknown, rebuildable = scanner.scan(skipped) if search else (set(), set(), [])
         state["rebuildable"] = [*filter(os.path.isdir, state["rebuildable"]), *rebuildable]
         # Once a file leaves the user's index, `git gc` may drop the content that was borrowed.
-        named = {*tracked, *also}
-        known |= named - scanner.matching(scanner.hidden, named)
+        known |= scanner.not_hidden({*tracked, *also})
         if search:
             known |= self._changed_again() | unindexed.keys()
         same = {path for path, (old, _) in unindexed.items() if _signature(path) == old}
@@ -79,6 +79,8 @@ class Snapshot:
         if not paths and not self._first:
             return {}
 
+        # Git reads each file after this, so only a later write can be missed.
+        self._examined_at = time.time_ns()
         files = self._examine(paths)
         state.setdefault("usual", _usual_mode(files))
         old = file_index.versions(store, file_index.start_listing(store, paths), paths)
@@ -166,21 +168,22 @@ class Snapshot:
 
     def _examine(self, paths: set[str]) -> Files:
         files: Files = {}
-        plain: dict[str, bool] = {}
+        plain = versions.plain_folders(self._store, {path.rpartition("/")[0] for path in paths})
         for path in paths:
-            if (parent := path.rpartition("/")[0]) not in plain:
-                plain[parent] = versions.is_plain_path(self._store, path)
-            with suppress(OSError):
+            try:
                 status = os.lstat(path)
-                if plain[parent] and (stat.S_ISREG(status.st_mode) or _is_link(status)):
-                    files[path] = status
+            except OSError:
+                continue
+            is_file = stat.S_ISREG(status.st_mode) or _is_link(status)
+            if is_file and path[0] != "/" and path.rpartition("/")[0] in plain:
+                files[path] = status
         return files
 
     def _note_status(self, path: str, status: os.stat_result) -> None:
         mode, usual = status.st_mode & 0o777, self._state["usual"]
         if not _is_link(status) and mode != (usual | 0o111 if mode & 0o100 else usual):
             self._state["modes"][path] = f"{mode:o}"
-        if (age := self._started - status.st_ctime_ns) < _RECENT_NS:
+        if (age := self._examined_at - status.st_ctime_ns) < _RECENT_NS:
             self._state["recent"][path] = status.st_ctime_ns if age > _TICK_NS else 0
 
     def _changed_again(self) -> set[str]:

@@ -9,7 +9,6 @@ a program or convert a file.
 
 import json
 import os
-import shutil
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -35,6 +34,7 @@ _REPOSITORIES = {
     "git-sha256": f"{_CORE}repositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n",
 }
 _ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
+_KEPT_INCOMING = ("", "/git", "/git/objects")
 _OUTLAST_DAMAGE = ("lock", "running", "undone", "damaged")
 
 
@@ -57,7 +57,7 @@ class CheckpointStore:
             self._repair(f"{name}/info/attributes", _ATTRIBUTES)
             self._repair(f"{name}/HEAD", "ref: refs/heads/unborn\n")
         for name in ("git/objects", "git/refs", "git-sha256/refs", "running"):
-            os.makedirs(f"{self.path}/{name}", exist_ok=True)
+            _make_folder(f"{self.path}/{name}")
         if not self.names("steps") and (self.names("loops") or not self.exists("state.json")):
             self.state = new_state()
             return
@@ -70,7 +70,7 @@ class CheckpointStore:
 
     def set_aside(self, cause: str) -> None:
         """Only the latest damaged store is kept."""
-        shutil.rmtree(f"{self.path}/damaged", ignore_errors=True)
+        remove_tree(f"{self.path}/damaged")
         os.mkdir(f"{self.path}/damaged")
         for name in set(self.names(".")).difference(_OUTLAST_DAMAGE):
             os.rename(f"{self.path}/{name}", f"{self.path}/damaged/{name}")
@@ -126,7 +126,7 @@ class CheckpointStore:
     def incoming(self, name: str) -> str:
         """Where to write a file that `commit` will move to `name`."""
         path = f"{self.path}/incoming/{name}"
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        _make_folder(os.path.dirname(path))
         return path
 
     def names(self, folder: str) -> list[str]:
@@ -163,7 +163,7 @@ class CheckpointStore:
         for folder, _, names in os.walk(incoming, topdown=False):
             target = self.path + folder.removeprefix(incoming)
             if names:
-                os.makedirs(target, exist_ok=True)
+                _make_folder(target)
             # A pack goes before its .idx file.
             for name in sorted(names, reverse=True):
                 os.rename(f"{folder}/{name}", f"{target}/{name}")
@@ -172,12 +172,15 @@ class CheckpointStore:
             self.remove(f"current/{name}")
 
     def discard(self) -> None:
-        for folder, _, names in os.walk(f"{self.path}/incoming"):
+        incoming = f"{self.path}/incoming"
+        for folder, _, names in os.walk(incoming, topdown=False):
             for name in names:
                 os.unlink(f"{folder}/{name}")
-        for name in ("incoming/steps", "incoming/scratch"):
-            shutil.rmtree(f"{self.path}/{name}", ignore_errors=True)
-        os.makedirs(f"{self.path}/incoming/git/objects", exist_ok=True)
+            # Every later order would have to look into it.
+            if folder.removeprefix(incoming) not in _KEPT_INCOMING:
+                with suppress(OSError):
+                    os.rmdir(folder)
+        _make_folder(f"{incoming}/git/objects")
 
     def _repair(self, name: str, text: str) -> None:
         with suppress(OSError), open(f"{self.path}/{name}", "rb") as file:
@@ -186,6 +189,17 @@ class CheckpointStore:
         os.makedirs(os.path.dirname(f"{self.path}/{name}"), exist_ok=True)
         with open(f"{self.path}/{name}", "wb") as file:
             file.write(text.encode())
+
+
+def remove_tree(path: str) -> None:
+    import shutil  # Slow to import, and seldom needed.
+
+    shutil.rmtree(path, ignore_errors=True)
+
+
+def _make_folder(path: str) -> None:
+    if not os.path.isdir(path):
+        os.makedirs(path, exist_ok=True)
 
 
 def new_state() -> "Json":

@@ -5,9 +5,7 @@ content; or `unsaved SIGNATURE` for what the store does not hold; or None for no
 """
 
 import fcntl
-import hashlib
 import os
-import shutil
 import stat
 from collections.abc import Iterable, Iterator
 
@@ -50,10 +48,14 @@ def mode_of(status: os.stat_result) -> str:
 
 
 def blob_id(content: bytes) -> str:
+    import hashlib  # Slow to import, and most snapshots leave hashing to git.
+
     return hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
 
 
 def file_id(path: str) -> str:
+    import hashlib
+
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         header = b"blob %d\0" % os.fstat(file.fileno()).st_size
         return hashlib.file_digest(file, lambda: hashlib.sha1(header)).hexdigest()
@@ -63,6 +65,21 @@ def is_plain_path(store: CheckpointStore, path: str) -> bool:
     """Whether it lies in the workspace, with no symlink on the way."""
     parent = os.path.dirname(os.path.join(store.workspace, path))
     return not path.startswith("/") and os.path.realpath(parent) == parent
+
+
+def plain_folders(store: CheckpointStore, folders: Iterable[str]) -> set[str]:
+    """Those whose files have plain paths. Below such a folder, one look is enough."""
+    plain: set[str] = set()
+    for folder in sorted(folders):
+        parent, _, name = folder.rpartition("/")
+        if parent and parent not in plain and is_plain_path(store, folder):
+            plain.add(parent)
+        if parent in plain and name not in ("", ".", "..") and not folder.startswith("/"):
+            if not os.path.islink(f"{store.workspace}/{folder}"):
+                plain.add(folder)
+        elif is_plain_path(store, os.path.join(folder, "file")):
+            plain.add(folder)
+    return plain
 
 
 def version_on_disk(store: CheckpointStore, path: str, read: bool = True) -> Version:
@@ -87,6 +104,8 @@ def clone(source: str, target: int) -> None:
         try:
             fcntl.ioctl(target, _FICLONE, file.fileno())
         except OSError:
+            import shutil
+
             with open(target, "wb", closefd=False) as copy:
                 shutil.copyfileobj(file, copy, 1 << 20)
 
