@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fuse_daemon.core.errors import BadRequest, Forbidden
 from fuse_policy.sensitive import hidden_rule, path_rules
+from fuse_sandbox.plan import within
 from fuse_sandbox.view.roots import enclosing_dot_git, real
 
 
@@ -21,7 +22,10 @@ def repository_root(workspace: Path, home: Path) -> Path:
 
 def folders_down(root: Path, folder: Path) -> list[Path]:
     """From `root` to `folder`, both included. Empty if `folder` lies elsewhere."""
-    return [each for each in (*reversed(folder.parents), folder) if each.is_relative_to(root)]
+    if not within(folder, [root]):
+        return []
+    below = folder.parts[len(root.parts) :]
+    return [root.joinpath(*below[:depth]) for depth in range(len(below) + 1)]
 
 
 def resolve_inside(root: Path, path: Path, hide: Sequence[str] = ()) -> Path:

@@ -33,8 +33,11 @@ class Layers:
 
     def holder(self, path: Path) -> Mount | None:
         """Returns the mount through which the sandbox sees this path."""
-        around = (self._mounts.get(path.parts[:depth]) for depth in range(len(path.parts), 0, -1))
-        return next(filter(None, around), None)
+        parts = path.parts
+        for depth in range(len(parts), 0, -1):
+            if mount := self._mounts.get(parts[:depth]):
+                return mount
+        return None
 
     def is_shared(self, path: Path) -> bool:
         """Whether the sandbox sees the host's files there."""
@@ -89,11 +92,14 @@ def layers(spec: Spec) -> Layers:
     wanted = (*map(Mount.empty, private), *spec.mounts, *interpreter_mounts())
     kept = Layers()
     # Nothing can be put below a link. One that the host lacks gives way to a plain directory.
-    parents = {up for mount in wanted for up in mount.target.parents}
+    targets = {mount.target.parts for mount in wanted}
+    parents = {parts[:depth] for parts in targets for depth in range(len(parts))}
     in_the_way = {
         link.target
         for link in wanted
-        if link.kind == "link" and link.target in parents and link.target.resolve() != link.source
+        if link.kind == "link"
+        and link.target.parts in parents
+        and link.target.resolve() != link.source
     }
     for mount in sorted({m.target: m for m in wanted}.values(), key=lambda m: len(m.target.parts)):
         if mount.kind != "link" or not (kept.is_shared(mount.target) or mount.target in in_the_way):
@@ -106,7 +112,7 @@ def between(top: Path, path: Path) -> Iterator[Path]:
 
 
 def is_system(path: Path) -> bool:
-    return f"{path}/".startswith(tuple(f"{name}/" for name in table("system")["directories"]))
+    return f"{path}/".startswith(_system_prefixes())
 
 
 def within(path: Path, roots: Iterable[Path]) -> bool:
@@ -125,6 +131,11 @@ def _is_shown_already(mount: Mount, below: Layers) -> bool:
         return False
     layer = below.holder(mount.target)
     return below.shows(mount.target) and not (layer and layer.writable)
+
+
+@cache
+def _system_prefixes() -> tuple[str, ...]:
+    return tuple(f"{name}/" for name in table("system")["directories"])
 
 
 @cache

@@ -27,7 +27,8 @@ def unread_local_files(path: Path) -> list[str]:
 
 
 def _near_misses(path: Path, stems: tuple[str, ...]) -> list[str]:
-    others = (path.with_name(stem + suffix) for stem, suffix in product(stems, _SUFFIXES))
+    folder, names = str(path.parent), map("".join, product(stems, _SUFFIXES))
+    others = [path.with_name(name) for name in names if os.path.lexists(f"{folder}/{name}")]
     fix = "Move its settings into" if os.path.lexists(path) else "Rename it to"
     return [
         f"{other} is not read. {fix} {path.name}."

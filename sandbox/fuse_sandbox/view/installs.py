@@ -73,11 +73,12 @@ def find_projects(roots: Roots) -> tuple[list[Path], list[Path]]:
             installs.append(Path(folder))
         elif not depth or os.path.basename(folder) not in skipped:
             with suppress(OSError), os.scandir(folder) as found:
-                entries = sorted(found, key=lambda entry: entry.name)
-                if any(entry.name in project_files for entry in entries):
+                entries = {entry.name: entry for entry in found}
+                if not project_files.isdisjoint(entries):
                     projects.append(Path(folder))
-                below = (each.path for each in entries if each.is_dir(follow_symlinks=False))
-                pending += [(path, depth + 1) for path in below if depth < _DEPTH]
+                if depth < _DEPTH:
+                    below = (e.path for e in entries.values() if e.is_dir(follow_symlinks=False))
+                    pending += [(path, depth + 1) for path in sorted(below)]
     return projects, installs
 
 

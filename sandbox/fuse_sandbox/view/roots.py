@@ -53,13 +53,18 @@ class Roots(Struct, frozen=True):
 
     def is_steerable(self, path: Path) -> bool:
         """Whether a command could redirect this existing path, by planting a link on its way."""
-        for step in (*reversed(path.parents), path):
-            parent = real(step.parent)
-            if within(parent, self.writable):
+        writable = tuple(f"{root}/".replace("//", "/") for root in self.writable)
+        parent = os.path.realpath(path.anchor or ".")
+        for name in path.parts[bool(path.anchor) :] or ("",):
+            if f"{parent}/".startswith(writable):
                 return True
-            entry = parent / step.name
-            if entry.is_symlink() and self.is_steerable(parent / entry.readlink()):
+            entry = os.path.join(parent, name)
+            if not os.path.islink(entry):
+                parent = os.path.normpath(entry)
+            elif self.is_steerable(Path(parent, os.readlink(entry))):
                 return True
+            else:
+                parent = os.path.realpath(entry)
         return False
 
     def read_only(self, path: Path) -> list[Mount]:

@@ -7,6 +7,7 @@ import shutil
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -78,6 +79,7 @@ def _certificates(path: Path | str) -> list[bytes]:
     return []
 
 
+@lru_cache(maxsize=4)
 def _java_store(bundle: bytes) -> bytes:
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
