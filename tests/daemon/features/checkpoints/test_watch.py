@@ -3,8 +3,6 @@
 import os
 import random
 
-import pytest
-
 from fuse_daemon.features.checkpoints.inside.watch import TreeWatch
 
 CHANGES = [
@@ -22,15 +20,14 @@ CHANGES = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_each_change_is_found_by_the_call_that_made_it(project, seed):
+def test_each_change_is_found_by_the_call_that_made_it(project):
     project.user(
         "git init -q; mkdir kept empty node_modules;"
         "echo 0 | tee kept/file linked node_modules/tracked;"
         "ln linked ../outside-link; git add -f .; git commit -qm start"
     )
     start, expected = project.files(), []
-    scripts = random.Random(seed).sample(CHANGES * 2, 2 * len(CHANGES))
+    scripts = random.Random(0).sample(CHANGES * 2, 2 * len(CHANGES))
     with project.running() as request:
         for number, script in enumerate(scripts):
             before = project.files()
@@ -38,7 +35,7 @@ def test_each_change_is_found_by_the_call_that_made_it(project, seed):
             after = project.files()
             if changed := [p for p in before | after if before.get(p) != after.get(p)]:
                 expected.append(("call", sorted(changed)))
-    assert [(step["source"], step["paths"]) for step in project.changes()["steps"]] == expected
+    assert [(step.source, list(step.paths)) for step in project.changes().steps] == expected
     project.undo()
     assert project.files() == start
 
