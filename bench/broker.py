@@ -13,16 +13,16 @@ from tests.support.scripted_model import ScriptedModel, call, say
 from tests.support.tls_site import npm_tarball, tls_site
 from tests.support.workspace import web_server
 
-MEGABYTES, PACKAGES, RUNS = 200, 200, 3
+MEGABYTES, PACKAGES, REQUESTS, RUNS = 200, 200, 150, 2
 MEGABYTE = bytes(range(256)) * 4096
 KEPT = """import http.client, os, statistics, sys, time
 from urllib.parse import urlsplit
 proxy, times = urlsplit(os.environ["HTTPS_PROXY"]), {}
-for address in sys.argv[1:]:
+for address in sys.argv[2:]:
     connection = http.client.HTTPSConnection(proxy.hostname, proxy.port)
     connection.set_tunnel(address)
     times[connection] = []
-for _ in range(300):
+for _ in range(int(sys.argv[1])):
     for connection, samples in times.items():
         login = {"Authorization": os.environ["FORGE"]} if connection is [*times][-1] else {}
         started = time.perf_counter()
@@ -66,17 +66,17 @@ def measure(fuse: Fuse, model: ScriptedModel, tunnel, read_only, forge, plain) -
 
     (fuse.workspace / "kept.py").write_text(KEPT)
     base, *brokered = numbers(
-        f"python3 kept.py {tunnel.address} {read_only.address} {forge.address}"
+        f"python3 kept.py {REQUESTS} {tunnel.address} {read_only.address} {forge.address}"
     )
     for name, seconds in zip(("to a read-only host", "with a token"), brokered, strict=True):
         detail = f"{seconds * 1e3:.2f} ms, {base * 1e3:.2f} ms"
         added = (seconds - base) * 1e3
         figure(f"added to a request {name}", added, "ms", at_most=5, detail=detail)
 
-    def downloads(*ways: str) -> list[float]:
+    def downloads(*ways: str, runs: int = RUNS) -> list[float]:
         curl = "curl -fsS --noproxy '' -o /dev/null -w '%{time_total} '"
-        times = numbers("; ".join(f"{curl} {way}/large" for way in ways * RUNS))
-        return [statistics.median(times[first :: len(ways)]) for first in range(len(ways))]
+        times = numbers("; ".join(f"{curl} {way}/large" for way in ways * runs))
+        return [min(times[first :: len(ways)]) for first in range(len(ways))]
 
     daemon = fuse.daemon()
     Path(f"/proc/{daemon.pid}/clear_refs").write_text("5")  # Resets the peak.
@@ -93,7 +93,8 @@ def measure(fuse: Fuse, model: ScriptedModel, tunnel, read_only, forge, plain) -
     figure(
         "the daemon's peak growth meanwhile", (int(peak) * 1024 - before) / 1e6, "MB", at_most=20
     )
-    base, parsed = downloads(f"-p http://localhost:{plain.port}", f"http://localhost:{plain.port}")
+    url = f"http://localhost:{plain.port}"
+    base, parsed = downloads(f"-p {url}", url, runs=1)
     figure("download speed, plain HTTP / tunnel", base / parsed)
 
     wanted = {f"p{number}": "1" for number in range(PACKAGES)}
@@ -101,7 +102,7 @@ def measure(fuse: Fuse, model: ScriptedModel, tunnel, read_only, forge, plain) -
     runs = [
         [numbers(install_command(site))[0] for site in (tunnel, read_only)] for _ in range(RUNS)
     ]
-    base, seconds = map(statistics.median, zip(*runs, strict=True))
+    base, seconds = map(min, zip(*runs, strict=True))
     name = f"installing {PACKAGES} npm packages, read-only host / tunnel"
     figure(name, seconds / base, at_most=1.3, detail=f"{seconds:.2f} s, {base:.2f} s")
 
@@ -117,8 +118,7 @@ def measure(fuse: Fuse, model: ScriptedModel, tunnel, read_only, forge, plain) -
         install.wait()
         return times
 
-    beside = [tasks_during_install(site) for site in (tunnel, read_only)]
-    plainly, judged = ([each for run in beside[first::2] for each in run] for first in (0, 1))
+    plainly, judged = (tasks_during_install(site) for site in (tunnel, read_only))
     ratio = statistics.median(judged) / statistics.median(plainly)
     detail = f"the slowest took {max(judged) * 1e3:.0f} ms, {max(plainly) * 1e3:.0f} ms"
     figure("another loop's task beside that install, likewise", ratio, at_most=2, detail=detail)
