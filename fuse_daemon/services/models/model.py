@@ -142,6 +142,10 @@ class RoutedModel:
         try:
             await exchange.run(sent.body, request.headers)
             return (reply := decoder.finish(self.info.id, len(sent.body)))
+        except Failure as failure:
+            # Half a reply is paid for each time, so it gets only its few attempts.
+            failure.outage |= failure.cut and not decoder.has_output
+            raise
         finally:
             usage = decoder.usage()
             if reply:

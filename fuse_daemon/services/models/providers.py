@@ -33,6 +33,8 @@ class ModelProvider(Struct, frozen=True, forbid_unknown_fields=True):
     takes_cache_key: bool = False
     # It wants `reasoning: {effort}` in place of `reasoning_effort`.
     nests_effort: bool = False
+    # It shows its thinking only if Google's `thinking_config` asks for it.
+    takes_thinking_config: bool = False
     marks_result_parts: bool = False
     # It refuses a user message straight after a tool result.
     needs_reply_after_results: bool = False

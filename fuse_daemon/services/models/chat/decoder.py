@@ -1,6 +1,7 @@
 """Builds a reply from the chunks of a chat-completions stream."""
 
 import re
+from typing import Any
 
 from fuse_daemon.core.events import Json
 from fuse_daemon.services.models.chat.calls import CallAssembler
@@ -36,6 +37,7 @@ class ChatDecoder(ReplyDecoder):
         self._reasoning: dict[str, list[str]] = {}
         self._state: Json = {}
         self._refusal: list[str] = []
+        self._in_thought = False
 
     def end_of_stream(self) -> None:
         # Some servers never name a finish reason.
@@ -73,8 +75,9 @@ class ChatDecoder(ReplyDecoder):
         extra = delta.get("provider_specific_fields") or {}
         if signatures := extra.get("thought_signatures"):
             self._state["provider_specific_fields"] = {"thought_signatures": signatures}
-        if delta.get("extra_content"):
-            self._state["extra_content"] = delta["extra_content"]
+        is_thought, extra_content = _split_thought_mark(delta.get("extra_content"))
+        if extra_content:
+            self._state["extra_content"] = extra_content
         if refusal := delta.get("refusal") or extra.get("refusal"):
             self._count(refusal)
             self._refusal.append(str(refusal))
@@ -82,7 +85,7 @@ class ChatDecoder(ReplyDecoder):
         for part in content if isinstance(content, list) else [{"type": "text", "text": content}]:
             if part.get("type") == "text":
                 self._count(part["text"])
-                self.text.add(part["text"])
+                self._add_text(part["text"], is_thought)
             elif part.get("type") == "thinking":
                 inner = part["thinking"]
                 text = (
@@ -91,6 +94,16 @@ class ChatDecoder(ReplyDecoder):
                 self._count(text)
                 self._reasoning.setdefault(THINKING_PART, []).append(text)
                 self.thinking.add(text)
+
+    def _add_text(self, text: str, is_thought: bool) -> None:
+        """Gemini's thinking is marked content in a tag, which may close in the answer's chunk."""
+        if is_thought:
+            thought, closed, text = text.removeprefix("<thought>").partition("</thought>")
+            self.thinking.add(thought)
+            self._in_thought = not closed
+        elif self._in_thought and text:
+            text, self._in_thought = text.removeprefix("</thought>"), False
+        self.text.add(text)
 
     def _add_reasoning(self, delta: Json) -> None:
         # Gateways send the same words in several of these fields.
@@ -128,6 +141,14 @@ class ChatDecoder(ReplyDecoder):
         return Usage(
             *map(int, (read, max(amount(usage, "completion_tokens"), rest), cached, stored))
         )
+
+
+def _split_thought_mark(extra: Any) -> tuple[bool, Any]:
+    """The mark must not go back with the reply, whose answer would then pass for a thought."""
+    match extra:
+        case {"google": {"thought": True, **google}, **others}:
+            return True, others | ({"google": google} if google else {})
+    return False, extra
 
 
 def _merge_block(blocks: list[Json], block: Json) -> None:

@@ -40,6 +40,8 @@ class ChatEncoder(RequestEncoder):
         "max_tokens": "max_completion_tokens",
         "effort": r"reasoning[_. ]effort|does not support thinking",
         "prompt_cache_key": "prompt_cache_key",
+        "thinking": r"thinking[_ ]?(?:config|level|is not)|support thinking|include_?thoughts"
+        r"|extra_body",
     }
 
     @property
@@ -68,7 +70,12 @@ class ChatEncoder(RequestEncoder):
             "max_tokens": {"max_tokens": limit},
             "stream_options": {"stream_options": {"include_usage": True}},
         }
-        if effort:
+        if provider.takes_thinking_config and "thinking" not in left_out and effort != "none":
+            # Google refuses `reasoning_effort` beside this, so the effort goes inside.
+            level: Json = {"thinking_level": effort} if effort else {}
+            config = {"include_thoughts": True, **level}
+            optional["thinking"] = {"extra_body": {"google": {"thinking_config": config}}}
+        elif effort:
             nested = {"reasoning": {"effort": effort}}
             optional["effort"] = nested if provider.nests_effort else {"reasoning_effort": effort}
         if provider.takes_cache_key:

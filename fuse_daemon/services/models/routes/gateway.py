@@ -145,7 +145,7 @@ class GatewayRoute:
                 try:
                     return await anext(pieces, b"")
                 except _BROKEN as error:
-                    raise Failure("broke off the connection", str(error)) from None
+                    raise Failure("broke off the connection", str(error), cut=True) from None
 
             try:
                 if 300 <= response.status < 400:

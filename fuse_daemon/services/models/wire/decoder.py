@@ -78,6 +78,11 @@ class ReplyDecoder(ABC):
         self._usage: Json = {}
         self._characters = 0
 
+    @property
+    def has_output(self) -> bool:
+        """Whether any text, thinking or arguments have arrived."""
+        return self._characters > 0
+
     def add(self, chunk: Json) -> None:
         try:
             self._add(chunk)
@@ -104,7 +109,7 @@ class ReplyDecoder(ABC):
 
     def finish(self, model_id: str, request_size: int) -> Reply:
         if self.ending is None:
-            raise BadReply("closed the stream before the reply was whole")
+            raise BadReply("closed the stream before the reply was whole", cut=True)
         if self.ending is Ending.REFUSED:
             raise refused(self._reason)
         if self.ending is Ending.ABORTED:

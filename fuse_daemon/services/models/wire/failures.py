@@ -73,6 +73,7 @@ class Failure(Exception):
         wait_seconds: float | None = None,
         evidence: str = "",
         timed_out: bool = False,
+        cut: bool = False,
     ) -> None:
         super().__init__(what)
         self.what, self.detail, self.fix, self.status = what, detail, fix, status
@@ -81,6 +82,8 @@ class Failure(Exception):
         # The delay that the server named.
         self.wait_seconds = wait_seconds
         self.timed_out = timed_out or status in (408, 504)
+        # The stream ended before the reply did.
+        self.cut = cut
         # The whole error body, whose codes say more than its message.
         self.evidence = evidence
 

@@ -47,7 +47,7 @@ class ChunkReader:
             if self._streams is False and not self._data.startswith(b"{"):
                 fix = "Check that the URL is that of the API, which usually ends in /v1."
                 raise Failure("sent a page, not a model's reply", fix=fix, attempts=1)
-            yield from self._end_event()
+            yield from self._end_event(is_last=True)
             self.done = self.done or self._streams is False
 
     def _end_line(self) -> Iterator[Json]:
@@ -81,13 +81,13 @@ class ChunkReader:
         elif self._data or value.startswith(b"{") or self._event == b"error":
             self._data += value
 
-    def _end_event(self) -> Iterator[Json]:
+    def _end_event(self, *, is_last: bool = False) -> Iterator[Json]:
         if data := bytes(self._data):
             self._data.clear()
             chunk = _parse(data)
             if chunk is None and self._event != b"error":
                 # To skip it would take a piece out of the middle of a command or a file.
-                raise Failure("sent an event that is not valid JSON")
+                raise Failure("sent an event that is not valid JSON", cut=is_last)
             yield self._checked(chunk or {"error": data.decode(errors="replace")})
         self._event = b""
 

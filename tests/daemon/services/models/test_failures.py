@@ -73,6 +73,9 @@ OUTAGES = {
     "retry at once": fail(429, headers={"retry-after": "0"}),
     "outage": fail(503),
     "in the stream": raw({"type": "error", "error": {"type": "overloaded_error"}}),
+    "cut at once": raw(),
+    "cut before any output": raw(delta(role="assistant", content="")),
+    "cut within the first event": raw('data: {"choices": [{"del'),
 }
 
 
@@ -90,6 +93,12 @@ async def test_an_outage_is_given_up_after_fifteen_minutes(server, open_model, c
     with pytest.raises(ModelError, match="Gave up"):
         await (await open_model()).complete(ask())
     assert 900 <= sum(clock) < 940
+
+
+async def test_half_a_reply_is_not_bought_again_and_again(server, open_model, clock):
+    server.respond(lambda request: raw(delta(content="Half")))
+    with pytest.raises(ModelError, match="Gave up after 5 attempts"):
+        await (await open_model()).complete(ask())
 
 
 async def test_an_outage_leaves_a_bad_reply_its_own_attempts(server, open_model, clock):

@@ -97,7 +97,7 @@ EFFORTS = [
     ),
     ("openai", "gpt-5.6", "minimal", {"reasoning": {"effort": "low", "summary": "auto"}}),
     ("openai", "gpt-4.1", "high", {}),
-    ("gemini", "gemini-pro-latest", "max", {"reasoning_effort": "high"}),
+    ("groq", "openai/gpt-oss-120b", "max", {"reasoning_effort": "high"}),
     ("mistral", "mistral-medium-latest", "low", {"reasoning_effort": "high"}),
     ("openrouter", "anthropic/claude-sonnet-5", "high", {"reasoning": {"effort": "high"}}),
 ]
@@ -186,6 +186,41 @@ async def test_another_models_calls_get_what_gemini_and_deepseek_insist_on(serve
     gemini, deepseek = (request["messages"][2] for request in server.requests)
     assert gemini["tool_calls"][0]["extra_content"]["google"]["thought_signature"]
     assert deepseek["reasoning_content"] == ""
+
+
+THOUGHT = {"extra_content": {"google": {"thought": True}}}
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [
+            delta(content="<thought>Let me ", **THOUGHT),
+            delta(content="see.", **THOUGHT),
+            delta(content="</thought>Hi."),
+        ],
+        [delta(content="<thought>Let me see.</thought>Hi.", **THOUGHT)],
+        [delta(content="Let me see.", **THOUGHT), delta(content="Hi.")],
+    ],
+)
+async def test_geminis_thinking_is_asked_for_and_kept_apart(server, open_provider, chunks):
+    server.script(raw(*chunks, DONE))
+    model = await open_provider("gemini", effort="max")
+    reply = await model.complete(ask())
+    await model.complete(ask(UserMessage("go"), reply.message, UserMessage("more")))
+    first, second = server.requests
+    assert (reply.thinking, reply.message.content) == ("Let me see.", "Hi.")
+    config = {"include_thoughts": True, "thinking_level": "high"}
+    assert first["extra_body"] == {"google": {"thinking_config": config}}
+    assert "reasoning_effort" not in first
+    assert second["messages"][2] == {"role": "assistant", "content": "Hi."}
+
+
+async def test_a_gemini_that_refuses_a_thinking_level_keeps_its_effort(server, open_provider):
+    server.script(fail(400, "Thinking level is not supported for this model."), say("Hi."))
+    await (await open_provider("gemini", effort="low")).complete(ask())
+    assert server.requests[1]["reasoning_effort"] == "low"
+    assert "extra_body" not in server.requests[1]
 
 
 async def test_geminis_signatures_outlive_a_changed_prompt(server, open_provider):
