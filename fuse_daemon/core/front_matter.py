@@ -18,6 +18,8 @@ _FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _OTHER_KEY = r"[\"']?[a-z_][\w.-]*[\"']? *:(?!\S)"
 _ANY_KEY = re.compile(rf"^{_OTHER_KEY}", re.MULTILINE)
 _COMMENT_LINE = re.compile(r"\n#+(?:[ \t].*)?$", re.MULTILINE)
+# As on a line of its own, a `#` starts a comment only before a space: `"Fixes" #12` is prose.
+_QUOTED_THEN_HASH = re.compile(r"""\s*(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*')\s+#+[^\s#]""", re.DOTALL)
 _CLOSERS = {'"': '"', "'": "'", "[": "]", "{": "}"}
 # A comma or a space inside brackets is part of the item: `Bash(git add:*)`, `*.{ts,tsx}`.
 _ITEM = r"(?:\([^()]*\)|\{[^{}]*\}|[^,\n%s])+"
@@ -43,7 +45,8 @@ class MarkdownFile(Struct, frozen=True):
         """The YAML value, or the text as written where it is prose that YAML refuses."""
         written, line = self.fields.get(key, ("", 0))
         # YAML would end unquoted prose at ` #`, and take a first word like `&more` for an anchor.
-        is_prose = key == "description" and written.strip()[:1] not in ("", *"\"'|>")
+        is_plain = written.strip()[:1] not in ("", *"\"'|>")
+        is_prose = key == "description" and (is_plain or _QUOTED_THEN_HASH.match(written))
         value = None if is_prose else _scalar(written)
         if value is None:
             value = re.sub(r"\A\s*[|>][+-]?\s", "", written).strip()
