@@ -248,3 +248,38 @@ def test_the_readmes_daily_use(fuse, model, terminal, tmp_path):
             session.wait_for(question)
             session.press("Enter")
         assert "Fixed it." in session.wait_for("mode: ")
+
+
+def test_the_guide(fuse, model):
+    def without_ids(text):
+        return re.sub(r"\b[0-9a-f]{7,16}\b|\d[\dms ]*s ·|[\d,]+ tokens", "", text).splitlines()
+
+    (fuse.workspace / "totals.py").write_text("total = 200 - 50 / 100\n")
+    (fuse.workspace / "test_totals.py").write_text(
+        "import totals, unittest\nclass Totals(unittest.TestCase):\n"
+        "    def test_discount(self): assert totals.total == 100\n"
+    )
+    fuse.git_init()
+    (fuse.fuse_home / "config.yml").write_text(example("README.md", "trust_sandbox"))
+    model.script(
+        call("write_file", path="totals.py", content="total = 200 * 50 / 100\n"),
+        call("bash", command="python3 -m unittest"),
+        call("bash", command="git commit -qam 'Apply the discount'"),
+        say("Fixed."),
+        call("write_file", path="NOTES.md", content="Notes\n"),
+        say("Noted."),
+    )
+    start = example("guide.md", "--detach", {"trust": "trust --yes"})
+    assert "Fixed." in run_script(fuse, start + example("guide.md", "fuse attach")).stdout
+
+    command, shown = example("guide.md", "$ fuse review").split("\n", 1)
+    assert without_ids(run_script(fuse, command).stdout) == without_ids(shown)
+    assert "+total = 200 * 50" in run_script(fuse, example("guide.md", "fuse diff")).stdout
+
+    listing, rewind = example("guide.md", "$ fuse rewind").split("$ ")
+    assert "add release notes" in run_script(fuse, listing.splitlines()[0]).stdout
+    command, shown = rewind.split("\n", 1)
+    plan = without_ids(run_script(fuse, f"{command} --yes").stdout)
+    assert set(without_ids(shown)) <= set(plan)
+    assert run_script(fuse, "git log --format=%s; git status -suno").stdout == "start\n"
+    assert not (fuse.workspace / "NOTES.md").exists()

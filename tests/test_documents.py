@@ -51,3 +51,18 @@ def test_the_indexes_list_every_page():
     ):
         text = (ROOT / index).read_text()
         assert [page.name for page in pages if not re.search(rf"[(/]{page.name}\)", text)] == []
+
+
+def test_the_trusted_path_is_about_as_long_as_stated():
+    section = (ROOT / "docs/architecture.md").read_text().split("## The trusted path")[1]
+    parts = re.split(r"\*\*([\d,]+) lines\*\*", section.split("\n## ")[0])[1:]
+    assert parts
+    files = set()
+    for stated, table in zip(parts[::2], parts[1::2], strict=True):
+        for folder, names in re.findall(r"^\| `(\S+)` \| (.+?) \|", table, re.M):
+            for name in re.findall(r"`(\S+)`", names):
+                found = set((ROOT / folder).glob(name))
+                assert found, f"{folder}{name}"
+                files |= found
+        lines = sum(file.read_text().count("\n") for file in files)
+        assert lines == pytest.approx(int(stated.replace(",", "")), rel=0.15)

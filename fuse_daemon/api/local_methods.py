@@ -1,4 +1,4 @@
-"""The methods that serve the `fuse` command. docs/local-protocol.md lists them."""
+"""The methods that serve the `fuse` command. They may change in any release."""
 
 import os
 from collections.abc import Callable, Mapping

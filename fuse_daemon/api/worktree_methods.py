@@ -1,4 +1,4 @@
-"""The socket's methods for `--worktree`. docs/local-protocol.md lists them."""
+"""The socket's methods for `--worktree`. Only `open` makes a tree."""
 
 from pathlib import Path
 

@@ -9,9 +9,12 @@ from fuse_proto.tools import traits_of
 
 
 class ApprovalMode(StrEnum):
+    # A user who may come and go.
     WAIT = "wait"
+    # The user of a one-shot task.
     TERMINAL = "terminal"
     APPROVE_ALL = "approve-all"
+    # The same, with a user there to answer for `unsandboxed`.
     APPROVE_ALL_TERMINAL = "approve-all-terminal"
     NOBODY = "nobody"
     PROBE = "probe"
