@@ -23,7 +23,7 @@ _VARIANTS: dict[str, tuple[str, Json]] = {
 
 
 @dataclass
-class PlanPanel(Panel):
+class RewindPanel(Panel):
     title: str = field()
     lines: list[str]
     hints: dict[str, str]
@@ -94,7 +94,7 @@ class RewindDialog:
                 await self._offer(kind, params | _VARIANTS[key][1])
 
         title = f"Nothing to {kind}." if plan["empty"] else plan["question"]
-        self.prompts.open(PlanPanel(title, lines, hints, self.then(answered)))
+        self.prompts.open(RewindPanel(title, lines, hints, self.then(answered)))
 
     async def _apply(self, kind: str, params: Json) -> None:
         done = await self.conversation.control(f"loop.{kind}", **params)

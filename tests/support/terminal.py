@@ -6,6 +6,7 @@ with Terminal([fuse, "shell"], env=environment, cwd=workspace) as terminal:
 """
 
 import contextlib
+import fcntl
 import os
 import re
 import shlex
@@ -13,6 +14,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import termios
 import time
 from pathlib import Path
 
@@ -25,6 +27,7 @@ set -g default-shell /bin/sh
 """
 # The pane outlives the command, so that its last words and exit code can be read.
 _WRAPPER = 'trap : INT; "$@"; echo "[exit $?]"; exec sleep 600'
+_READ_SECONDS = 2
 
 
 class Terminal:
@@ -67,6 +70,17 @@ class Terminal:
     def enter(self, text):
         self.type(text)
         self.press("Enter")
+        # Lines that the shell finds waiting together are a paste to it. Not every program reads.
+        deadline = time.monotonic() + _READ_SECONDS
+        while self._has_unread_input() and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+    def _has_unread_input(self):
+        tty = os.open(self._tmux("display-message", "-p", "#{pane_tty}").strip(), os.O_NOCTTY)
+        try:
+            return any(fcntl.ioctl(tty, termios.FIONREAD, bytes(4)))
+        finally:
+            os.close(tty)
 
     def paste(self, text):
         (self._directory / "paste").write_text(text)

@@ -114,7 +114,7 @@ def test_the_terminal_prompt_ignores_keys_typed_before_it(fuse, model, terminal)
     screen.type("y")
     screen.wait_for("your own words")
     screen.enter("2")
-    screen.wait_for("finished\n[exit 0]")
+    screen.wait_for("finished\nfuse: 1 file changed", "[exit 0]")
     assert "blue" in said(model)
     assert os.listdir(fuse.workspace) == ["two"]
 
