@@ -9,7 +9,6 @@ from functools import lru_cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Self
 from urllib.parse import unquote, urlsplit
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import anyio
 import httpcore2
@@ -50,8 +49,9 @@ class Upstream(Struct, frozen=True):
         parts = urlsplit(url)
         address = parts.netloc.rpartition("@")[2]
         proxy = setting(f"{parts.scheme}_proxy") or setting("all_proxy")
-        exempt = proxy_bypass_environment(address, {"no": setting("no_proxy")})
-        if exempt or is_loopback(parts.hostname or ""):
+        if proxy and (
+            is_loopback(parts.hostname or "") or _is_exempt(address, setting("no_proxy"))
+        ):
             proxy = ""
         return cls(
             f"{parts.scheme}://{address}",
@@ -107,6 +107,13 @@ class Upstream(Struct, frozen=True):
         except ValueError:
             # The error's own text may hold the proxy's password.
             raise NetworkSettingError(_BAD_PROXY) from None
+
+
+def _is_exempt(address: str, no_proxy: str) -> bool:
+    # Slow to import.
+    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+    return bool(proxy_bypass_environment(address, {"no": no_proxy}))
 
 
 def _speaks(scheme: str) -> bool:

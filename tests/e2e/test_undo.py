@@ -1,6 +1,10 @@
 """Undo and checkpoints through the installed command, when things go wrong."""
 
+import shutil
 import signal
+from contextlib import suppress
+
+import psutil
 
 from tests.e2e.test_faults import in_own_mounts
 from tests.support.harness import payloads, wait_for
@@ -100,3 +104,25 @@ def test_one_task_is_undone_while_anothers_command_runs(fuse, model):
     assert sorted(path.name for path in fuse.workspace.iterdir()) == ["a", "started"]
     fuse.run("daemon", "stop")
     assert "never ended" not in fuse.run("rewind", "1", "--resume", first, code=1).stdout
+
+
+def test_a_helper_that_started_while_the_model_thought_is_replaced_if_its_store_went(fuse, model):
+    def helper_runs():
+        with suppress(psutil.Error):
+            family = fuse.daemon().children(recursive=True)
+            return any(
+                "checkpoints" in " ".join(p.cmdline()) for p in family if p.name() != "bwrap"
+            )
+
+    def think(request):
+        wait_for(helper_runs)
+        shutil.rmtree(fuse.fuse_home / "checkpoints")
+        return call("bash", command="echo two >notes")
+
+    model.script(call("bash", command="echo one >notes"), say("Done."), think, say("Done."))
+    fuse.run("--mode", "off", "write")
+    assert "checkpoint failed" not in fuse.run("--mode", "off", "write again").stderr
+    assert (fuse.workspace / "notes").read_text() == "two\n"
+    wait_for(lambda: not helper_runs())
+    fuse.run("undo", "--yes")
+    assert (fuse.workspace / "notes").read_text() == "one\n"

@@ -9,6 +9,7 @@ from anyio.abc import TaskStatus
 
 from fuse_daemon.core.errors import FuseError, first_leaf
 from fuse_daemon.core.events import Draft, Event
+from fuse_daemon.core.folder_identity import folder_identity
 from fuse_daemon.core.payloads import WorkspaceUndo
 from fuse_daemon.engine.changes import NoWayBack, PendingChange
 from fuse_daemon.engine.context import LoopContext
@@ -17,9 +18,17 @@ from fuse_daemon.features.checkpoints.conversation import is_user_request
 from fuse_daemon.features.checkpoints.helper import CheckpointTimeout
 from fuse_daemon.features.checkpoints.location import expire
 from fuse_daemon.features.checkpoints.manager import CheckpointManager
-from fuse_daemon.features.checkpoints.targets import edited_files, endangered, named_files
+from fuse_daemon.features.checkpoints.targets import (
+    edited_files,
+    endangered,
+    load_parsers,
+    named_files,
+)
 from fuse_daemon.features.checkpoints.tracker import RequestTracker
 from fuse_daemon.features.checkpoints.wording import some_of
+
+# A quicker answer starts no process.
+_WARM_UP_SECONDS = 0.25
 
 
 class Checkpoints(LoopExtension):
@@ -39,6 +48,9 @@ class Checkpoints(LoopExtension):
         self._unprotected: set[tuple[str, str]] = set()
         self._told: set[str] = set()
         self._named: set[str] = set()
+        self._warming = anyio.CancelScope()
+        # The folders that a helper was given before any call needed it.
+        self._warmed_for: list[object] | None = None
 
     def observe(self, event: Event) -> None:
         if is_user_request(event):
@@ -49,6 +61,10 @@ class Checkpoints(LoopExtension):
         if undone := self._manager.take_undo_note(self._context.loop_id):
             await self._context.emit(Draft.of(WorkspaceUndo(undone)))
         return text
+
+    async def begin_request(self) -> None:
+        self._warming = anyio.CancelScope()
+        self._context.tasks.start_soon(self._warm_up, self._warming)
 
     async def secure_change(self, change: PendingChange) -> NoWayBack | None:
         if self._manager.holds_home:
@@ -91,11 +107,18 @@ class Checkpoints(LoopExtension):
                 await self._end_call(tracker, call)
 
     async def end_request(self) -> None:
+        self._warming.cancel()
+        finished = False
         if (tracker := self._tracker) and tracker.has_run_a_call and not self._timeout:
             with suppress(FuseError):  # The next snapshot, of any loop, makes up for it.
                 if changed := await tracker.finish():
                     await self._context.emit(Draft.of(changed))
-        await self._stop_tracker()
+                finished = True
+        async with self._starting:
+            # The store knows that the request is over, or never knew of it. Else only the
+            # helper's death says so.
+            await self._stop_tracker(wait=not finished and self._warmed_for is None)
+            self._warmed_for = None
         self._timeout = None
         self._unprotected.clear()
 
@@ -109,11 +132,13 @@ class Checkpoints(LoopExtension):
         if self._timeout:
             raise self._timeout
         async with self._starting:
-            if self._tracker and not self._tracker.is_alive:
+            self._warming.cancel()
+            outdated = self._warmed_for is not None and self._warmed_for != self._folders()
+            self._warmed_for = None
+            if self._tracker and (outdated or not self._tracker.is_alive):
                 await self._stop_tracker()
             if self._tracker is None:
-                self._release, self._released = anyio.Event(), anyio.Event()
-                await self._context.tasks.start(self._hold_tracker)
+                await self._start_tracker()
             tracker = self._tracker
         assert tracker
         try:
@@ -125,6 +150,28 @@ class Checkpoints(LoopExtension):
         await self._name_unsaved(tracker.unsaved)
         return tracker.unsaved
 
+    async def _warm_up(self, scope: anyio.CancelScope) -> None:
+        """While the model thinks. The first change reports a failure."""
+        with scope, suppress(FuseError):
+            await anyio.sleep(_WARM_UP_SECONDS)
+            load_parsers()
+            async with self._starting:
+                # A workspace that was only ever asked about gets no store.
+                used = not self._context.principal.remote and self._manager.store.exists()
+                if used and not self._tracker and not self._manager.holds_home:
+                    self._warmed_for = self._folders()
+                    with anyio.CancelScope(shield=True):
+                        await self._start_tracker()
+
+    def _folders(self) -> list[object]:
+        manager = self._manager
+        identities = map(folder_identity, (manager.workspace, manager.store))
+        return [*identities, manager.store.exists(), manager.work_tree()]
+
+    async def _start_tracker(self) -> None:
+        self._release, self._released = anyio.Event(), anyio.Event()
+        await self._context.tasks.start(self._hold_tracker, self._release, self._released)
+
     async def _end_call(self, tracker: RequestTracker, call: dict[str, object]) -> None:
         try:
             if lost := await tracker.end_call(call):
@@ -132,7 +179,9 @@ class Checkpoints(LoopExtension):
         except FuseError as error:
             await self._tell_user(f"The checkpoint failed: {error}. Changes ask until one works.")
 
-    async def _hold_tracker(self, task_status: TaskStatus[None]) -> None:
+    async def _hold_tracker(
+        self, release: anyio.Event, released: anyio.Event, task_status: TaskStatus[None]
+    ) -> None:
         """One process takes all the snapshots of a request, as its start is slow."""
         try:
             async with self._manager.helper() as helper:
@@ -144,17 +193,20 @@ class Checkpoints(LoopExtension):
                 task_status.started()
                 # A daemon that stops in the middle of a call still takes that call's last snapshot.
                 with anyio.CancelScope(shield=True):
-                    await self._release.wait()
+                    await release.wait()
         except ExceptionGroup as group:
             raise first_leaf(group) from None
         finally:
-            self._tracker = None
-            self._released.set()
+            if self._release is release:
+                self._tracker = None
+            released.set()
 
-    async def _stop_tracker(self) -> None:
+    async def _stop_tracker(self, *, wait: bool = True) -> None:
         if self._tracker:
+            self._tracker = None
             self._release.set()
-            await self._released.wait()
+            if wait:
+                await self._released.wait()
 
     async def _name_unsaved(self, unsaved: list[str]) -> None:
         if new := [path for path in unsaved if path not in self._named]:

@@ -135,6 +135,8 @@ class Survey:
                 self._unwatched.add(directory)
             for entry in entries:
                 kind = self._kind(directory, entry.name)
+                if kind is None and entry.is_file(follow_symlinks=False):
+                    continue
                 if kind is Kind.NAMED and os.path.exists(f"{entry.path}/pyvenv.cfg"):
                     continue  # `.env` is also a common name for a virtualenv.
                 if entry.is_dir(follow_symlinks=False):
