@@ -33,6 +33,10 @@ _TEXT_ONLY = (
     r"|image(?:s|_url| inputs?) (?:is|are) (?:only|not) supported|support image input"
     r"|must be a string|not a (?:multi-?modal|vision)|unknown variant .image_url|text.only"
 )
+_TOO_MANY_IMAGES = (
+    r"(?i)too (?:many images|much media)|number of images|contains [0-9]{1,4} images"
+    r"|(?:maximum|at most|more than|up to)\D{,12}[0-9]{1,4} image"
+)
 _MAX_SINGLE_SUSPECTS = 4
 
 
@@ -107,13 +111,19 @@ class RepairSearch:
 
     def _guess_images(self, urls: list[str], failure: Failure) -> list[frozenset[int]]:
         """Each new image alone, the largest first; then all new ones; then the oldest; then all."""
-        by_age = [*dict.fromkeys(map(hash, urls))]
+        by_age = [*dict.fromkeys(map(hash, reversed(urls)))][::-1]
         by_size = dict.fromkeys(map(hash, sorted(urls, key=len, reverse=True)))
         new = [image for image in by_size if image not in self._accepted_images]
         guesses = [new]
         if failure.status == 413 or re.search(_IMAGE, failure.evidence):
             singles = [[image] for image in new[:_MAX_SINGLE_SUSPECTS]]
             guesses = [*singles, new, by_age[: len(by_age) // 2], by_age]
+        sizes = [*map(len, urls)]
+        is_heavy = failure.status == 413 and max(sizes) < sum(sizes) / 2
+        if is_heavy or re.search(_TOO_MANY_IMAGES, failure.evidence):
+            # No one image is at fault. Without this, each new one would go and the stale ones stay.
+            kept = (len(by_age) >> halvings for halvings in range(1, len(by_age).bit_length()))
+            guesses = [*(by_age[:-count] for count in kept), *guesses]
         return [*dict.fromkeys(frozenset(guess) for guess in guesses if guess)]
 
 

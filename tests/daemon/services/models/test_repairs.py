@@ -160,6 +160,24 @@ async def test_only_the_refused_image_is_left_out(server, open_model, api, refus
     ]
 
 
+@pytest.mark.parametrize(
+    ("most", "refusal"),
+    [
+        (4, fail(400, "Too much media: 0 document pages + 5 images > 4")),
+        (4, fail(400, "request contains 5 images, exceeding the maximum of 4 allowed per request")),
+        (1, fail(400, "At most 1 image(s) may be provided in one request.")),
+        (4, fail(413, b"")),
+    ],
+)
+async def test_past_a_limit_on_all_images_the_oldest_go(server, open_model, most, refusal):
+    server.respond(lambda request: refusal if str(request).count("SHOT") > most else say("ok"))
+    model, messages = await open_model(), []
+    for number in range(8):
+        messages.append(picture(f"SHOT{number}"))
+        await model.complete(ask(*messages))
+        assert b"SHOT%d" % number in server.bodies[-1]
+
+
 async def test_another_error_costs_no_image(server, open_model):
     server.script(fail(400, "no"), fail(400, "no"), say("ok"))
     model = await open_model()
