@@ -10,10 +10,10 @@ _HEADER = re.compile(r"\*\*\* (Add|Update|Delete) File:(.*)", re.DOTALL)
 _MOVE = "*** Move to:"
 _LINE_NUMBERS = re.compile(r"^-\d+(,\d+)? \+\d+(,\d+)? @@.*", re.DOTALL)
 _WRAPPER = re.compile(r"(apply_?patch *)?<<-? *['\"]?\w+['\"]?|```\w*")
-_INVOCATION = re.compile(
-    r"""\s*(?:cd +('[^'\n]+'|"[^"$`\\\n]+"|[\w./~@+-]+) *&&\s*)?apply_?patch *"""
-    r"""(?:<<(-?) *(['"]?)(\w+)\3([^\n]*)\n|(?=['"]))"""
-)
+_CHANGE_DIRECTORY = r"""\s*(?:cd +('[^'\n]+'|"[^"$`\\\n]+"|[\w./~@+-]+) *&&\s*)?"""
+_HEREDOC = r"""<<(-?) *(['"]?)(\w+)\3"""
+_INVOCATION = re.compile(rf"""{_CHANGE_DIRECTORY}apply_?patch *(?:{_HEREDOC}([^\n]*)\n|(?=['"]))""")
+_PIPED = re.compile(rf"{_CHANGE_DIRECTORY}cat *{_HEREDOC} *\| *apply_?patch(?!\S)([^\n]*)\n")
 
 
 class PatchError(ValueError):
@@ -92,7 +92,7 @@ def describe(text: str) -> str:
 
 def in_command(command: str) -> tuple[str, str] | None:
     """The patch and the directory, if this line for bash calls `apply_patch`."""
-    if not (call := _INVOCATION.match(command)):
+    if not (call := _INVOCATION.match(command) or _PIPED.match(command)):
         return None
     directory, rest = (call[1] or "").strip("'\""), command[call.end() :]
     if not call[4]:

@@ -82,11 +82,13 @@ def test_a_patch_in_a_command():
         (f"cd 'my app' && applypatch << END\n{PLAIN}\nEND", "my app"),
         (f"apply_patch <<-EOF\n\t{PLAIN}\n\tEOF", ""),
         (f"apply_patch '{PLAIN}'", ""),
+        (f"cd app && cat <<'EOF' | apply_patch\n{PLAIN}\nEOF", "app"),
     ]:
         text, found = in_command(command)
         assert (parse(text), found) == (parse(PLAIN), directory)
     assert in_command(f"cat > notes <<EOF\napply_patch <<X\n{PLAIN}\nX\nEOF") is None
     for command in (
+        f"cat <<EOF | apply_patch && make\n{PLAIN}\nEOF",
         f"apply_patch <<EOF && make\n{PLAIN}\nEOF",
         f"apply_patch <<EOF\n{PLAIN}\nEOF\nmake",
     ):
