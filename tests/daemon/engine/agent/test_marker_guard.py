@@ -11,6 +11,10 @@ def results(fuse, model, *requested, flags=()):
     return payloads(fuse.events("--mode", "off", *flags, "work"), "tool.result")
 
 
+def patch(body):
+    return call("apply_patch", patch=f"*** Begin Patch\n{body}*** End Patch")
+
+
 def test_a_hidden_key_survives_every_way_of_writing_it_back(fuse, model):
     fuse.env |= {"SORT_KEY": "created_at", "ODD_TOKEN": "write_file"}
     source, notes = fuse.workspace / "query.py", fuse.workspace / "notes.md"
@@ -27,6 +31,8 @@ def test_a_hidden_key_survives_every_way_of_writing_it_back(fuse, model):
         call("edit_file", path="query.py", old_string="name =", new_string=f"{SEEN}name ="),
         call("edit_file", path="query.py", old_string=SEEN, new_string=f"{SEEN}more = 1\n"),
         call("bash", command=f"cat > query.py <<'EOF'\n{SEEN}EOF"),
+        patch(f"*** Add File: query.py\n+{SEEN}"),
+        patch(f"*** Update File: query.py\n-{SEEN}+{SEEN}+more = 1\n"),
         call("read_file", path="notes.md"),
         call("write_file", path="notes.md", content="Keys show as [redacted].\nMore.\n"),
         call("edit_file", path="notes.md", old_string="as [redacted]", new_string="[redacted]"),
@@ -38,7 +44,7 @@ def test_a_hidden_key_survives_every_way_of_writing_it_back(fuse, model):
 
     fuse.run("daemon", "stop")
     refused += results(fuse, model, write_back, flags=["--continue"])
-    assert ["in place of a secret" in result["result"] for result in refused] == [True] * 6
+    assert ["in place of a secret" in result["result"] for result in refused] == [True] * 8
     assert source.read_text() == original
     assert not (fuse.workspace / "moved.py").exists()
     denied = fuse.lines("audit", "list", "--json", "--verdict", "deny", "--tool", "write_file")
