@@ -1,4 +1,12 @@
-"""One workspace's checkpoint store on disk. docs/undo.md describes the format.
+"""One workspace's checkpoint store on disk.
+
+    state.json, current/  The workspace as of the last checkpoint, and the calls that are running
+    steps/LOOP/           The journal: each change's old and new value, and whose call made it
+    git/                  Contents, in a git repository of fuse's own
+    copies/               Ignored files from 1 MiB up, as reflinks where the file system has them
+    folder-*              An empty file named after the workspace's inode and time of birth. By it
+                          the store follows a renamed folder; another folder at the old path gets
+                          a store of its own
 
 Every write goes to `incoming/` first. `commit` moves it all into place, `state.json` last, and
 `discard` removes it, so a failure leaves nothing behind. The caller holds the store's lock.
