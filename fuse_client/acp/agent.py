@@ -143,7 +143,8 @@ class EditorAgent:
     async def _add(self, loop_id: str, client: Json) -> EditorSession:
         if earlier := self._sessions.pop(loop_id, None):
             await earlier.call("loop.unobserve")
-            await earlier.leave()
+            # The new session puts its open asks again.
+            await earlier.leave(refuse_asks=False)
         self._sessions[loop_id] = EditorSession(loop_id, client, self._daemon, self.editor)
         return self._sessions[loop_id]
 

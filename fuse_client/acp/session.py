@@ -63,37 +63,51 @@ class EditorSession:
     async def describe(self) -> None:
         usable = self.facts.get("usable") or (await self.call("loop.models"))["models"]
         self.facts = await self.call("loop.describe") | {"usable": usable}
+        # A session may be loaded from another folder than its own.
+        self._translator.directory = self.facts["workspace"]
         self._translator.context_window = self.facts["context_window"]
 
     async def run(self, method: str, **params: object) -> str:
         """Starts work in the loop, and returns why it stopped."""
         self._prompts.append(prompt := _Prompt(started=False))
+        # The daemon may hold the message already, so a withdrawn prompt is followed to its end.
+        work = asyncio.create_task(self._run(prompt, method, params))
+        try:
+            return await asyncio.shield(work)
+        except asyncio.CancelledError:
+            # The editor withdrew the request. If it has gone, `leave` came first.
+            prompt.cancelled = True
+            if self._observing and prompt.started and not prompt.stop_reason.done():
+                self.start_soon(self._interrupt())
+            raise
+
+    async def _run(self, prompt: _Prompt, method: str, params: Json) -> str:
         try:
             if not self._observing:
                 await self.open(resume=True)
             await self.send(*map(notice, self.warnings))
             self.warnings, prompt.started = [], method != "loop.send"
+            if prompt.cancelled:
+                return "cancelled"
             await self.call(method, **params)
             return await prompt.stop_reason
-        except asyncio.CancelledError:
-            # The editor withdrew the request. If it has gone, `leave` came first.
-            if self._observing:
-                self.start_soon(self.cancel())
-            raise
         finally:
             self._prompts.remove(prompt)
 
     async def cancel(self) -> None:
         for prompt in self._prompts:
             prompt.cancelled = True
+        await self._interrupt()
+
+    async def _interrupt(self) -> None:
         await self.call("loop.interrupt")
 
-    async def leave(self) -> None:
-        """Says no to what the editor left unanswered. The work goes on in the daemon."""
+    async def leave(self, *, refuse_asks: bool = True) -> None:
+        """The work goes on in the daemon."""
         self._observing = False
         for task in self._tasks:
             task.cancel()
-        for ask_id in list(self._asking):
+        for ask_id in list(self._asking) if refuse_asks else ():
             await self._answer(self._unanswered[ask_id]["payload"], None)
         self._end("cancelled", everyone=True)
 
@@ -138,7 +152,7 @@ class EditorSession:
             if live and (own := next((p for p in self._prompts if not p.started), None)):
                 own.started = True
                 if own.cancelled:
-                    self.start_soon(self.cancel())
+                    self.start_soon(self._interrupt())
             else:
                 await self.send(
                     chunk("user_message_chunk", payload.get("typed") or payload["content"])
@@ -187,7 +201,7 @@ class EditorSession:
         call_id = call.id if call and call.name == ask["tool"] else ask["ask_id"]
         if is_apart := call_id == ask["ask_id"]:
             await self.send(tool_call(call_id, permissions.title(ask), ask.get("tool", "")))
-        request = permissions.permission_request(ask, call_id, self._client["cwd"])
+        request = permissions.permission_request(ask, call_id, self._translator.directory)
         reply = None
         try:
             with suppress(RequestError):

@@ -25,7 +25,7 @@ class UpdateTranslator:
         self.context_window = 0
         # By the agent's id and the call's.
         self.calls: dict[tuple[str, str], OpenCall] = {}
-        self._directory = directory
+        self.directory = directory
         self._used_ids: set[str] = set()
         self._labels: dict[str, str] = {}
         self._streamed = {"text": "", "thinking": ""}
@@ -94,7 +94,7 @@ class UpdateTranslator:
         title = f"{self._labels.get(event['node_id'], '')}{one_line(name)} {summary(name, args)}"
         start = tool_call(call.id, title, name) | {"rawInput": args}
         if isinstance(path := args.get(traits_of(name).path), str) and traits_of(name).path:
-            location: Json = {"path": os.path.normpath(os.path.join(self._directory, path))}
+            location: Json = {"path": os.path.normpath(os.path.join(self.directory, path))}
             if type(line := args.get("start_line")) is int and 0 < line < 1 << 31:
                 location["line"] = line
             start["locations"] = [location]
@@ -102,7 +102,7 @@ class UpdateTranslator:
 
     def _finish(self, call: OpenCall, result: Json) -> Json:
         update = _update(call, status="failed" if result["is_error"] else "completed")
-        if hunks := list(diff_hunks(result.get("diff", ""), self._directory)):
+        if hunks := list(diff_hunks(result.get("diff", ""), self.directory)):
             locations = [{"path": hunk["path"], "line": line} for hunk, line in hunks]
             return update | {"content": [hunk for hunk, _ in hunks], "locations": locations}
         return update | {"content": [verbatim(result["result"])]}

@@ -188,3 +188,26 @@ def test_bad_messages_get_errors_and_the_connection_lives(fuse, model):
     ]
     assert [reply["error"]["code"] for reply, _ in calls] == [code for _, code in calls]
     assert "sessionId" in editor.new()
+
+
+def test_a_reload_keeps_an_ask_and_a_withdrawn_prompt_stops_only_when_it_starts(fuse, model):
+    editor = Editor(fuse)
+    editor.new()
+    model.script(call("write_file", path="a", content="a"), hang())
+    editor.replies = [None, None]
+    editor.start_prompt("first")
+    editor.until(lambda: editor.asks)
+    editor.call("session/load", sessionId=editor.id, cwd=str(fuse.home), mcpServers=[])
+    editor.until(lambda: len(editor.asks) == 2)
+    assert editor.asks[1]["toolCall"]["content"][1]["path"] == str(fuse.workspace / "a")
+
+    queued = editor.start_prompt("second")
+    editor.call("session/list")
+    editor.notify("$/cancel_request", requestId=queued)
+    assert editor.result(queued)["error"]["code"] == -32800
+    with fuse.connect() as rpc:
+        rpc.call("loop.observe", loop_id=editor.id)
+        ask = rpc.until("permission.decision", verdict="ask")
+        rpc.call("loop.answer", loop_id=editor.id, ask_id=ask["ask_id"], answer="once")
+        assert rpc.until("loop.parked")["status"] == "cancelled"
+    assert (fuse.workspace / "a").exists()
