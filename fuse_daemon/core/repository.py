@@ -3,13 +3,15 @@
 import os
 import stat
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from fuse_daemon.core.errors import BadRequest, Forbidden
+from fuse_daemon.core.errors import BadRequest, Forbidden, FuseError
 from fuse_policy.sensitive import hidden_rule, path_rules
 from fuse_sandbox.plan import within
 from fuse_sandbox.view.roots import enclosing_dot_git, real
+
+_MAX_POINTER_BYTES = 4096
 
 
 def repository_root(workspace: Path, home: Path) -> Path:
@@ -18,6 +20,21 @@ def repository_root(workspace: Path, home: Path) -> Path:
         return workspace
     dot_git = enclosing_dot_git(workspace, real(home))
     return dot_git.parent if dot_git else workspace
+
+
+def main_work_tree(root: Path) -> Path | None:
+    """Any repository can claim to be a work tree, so the main one must point back at it."""
+    with suppress(FuseError, OSError, ValueError):
+        if not (root / ".git").is_file() or (root / ".git").is_symlink():
+            return None
+        with open(root / ".git", "rb") as file:
+            claim = os.fsdecode(file.read(_MAX_POINTER_BYTES)).strip().removeprefix("gitdir: ")
+        entry = Path(os.path.realpath(root / claim))
+        if entry.parts[-3:-1] == (".git", "worktrees"):
+            back = os.fsdecode(read_inside(entry, entry / "gitdir", _MAX_POINTER_BYTES)).strip()
+            if os.path.realpath(entry / back) == str(root / ".git"):
+                return entry.parents[2]
+    return None
 
 
 def folders_down(root: Path, folder: Path) -> list[Path]:

@@ -10,10 +10,9 @@ from msgspec import Struct
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.folder_identity import folder_identity
 from fuse_daemon.core.private_files import file_name, replace_whole
-from fuse_daemon.core.repository import read_inside, repository_root
+from fuse_daemon.core.repository import main_work_tree, repository_root
 
 VERSION = 1
-_MAX_POINTER_BYTES = 4096
 
 
 class TrustPin(Struct, frozen=True):
@@ -49,7 +48,7 @@ def find_record(fuse_home: Path, root: Path) -> TrustRecord | None:
         return None
     if record := _load(fuse_home, root):
         return record
-    main = _main_work_tree(root)
+    main = main_work_tree(root)
     return _load(fuse_home, main) if main else None
 
 
@@ -70,31 +69,12 @@ def remove_record(fuse_home: Path, root: Path) -> bool:
     return True
 
 
-def is_own(record: TrustRecord, root: Path) -> bool:
-    return record.root == _text(root)
-
-
 def _load(fuse_home: Path, root: Path) -> TrustRecord | None:
     """A record that is damaged, or of another version, trusts nothing."""
     with suppress(OSError, msgspec.DecodeError):
         record = msgspec.json.decode(_path(fuse_home, root).read_bytes(), type=TrustRecord)
         if record.version == VERSION and record.identity in ("", folder_identity(root)):
             return record
-    return None
-
-
-def _main_work_tree(root: Path) -> Path | None:
-    """Any repository can claim to be a work tree, so the main one must point back at it."""
-    with suppress(FuseError, OSError, ValueError):
-        if not (root / ".git").is_file() or (root / ".git").is_symlink():
-            return None
-        with open(root / ".git", "rb") as file:
-            claim = os.fsdecode(file.read(_MAX_POINTER_BYTES)).strip().removeprefix("gitdir: ")
-        entry = Path(os.path.realpath(root / claim))
-        if entry.parts[-3:-1] == (".git", "worktrees"):
-            back = os.fsdecode(read_inside(entry, entry / "gitdir", _MAX_POINTER_BYTES)).strip()
-            if os.path.realpath(entry / back) == str(root / ".git"):
-                return entry.parents[2]
     return None
 
 

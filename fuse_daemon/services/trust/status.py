@@ -11,7 +11,7 @@ from fuse_daemon.core.config.foreign.files import ForeignSettings
 from fuse_daemon.core.config.foreign.hooks import Hook
 from fuse_daemon.core.config.foreign.servers import RepositoryServer
 from fuse_daemon.core.setup_items import SetupItem
-from fuse_daemon.services.trust.record import TrustPin, find_record, is_own, save_record
+from fuse_daemon.services.trust.record import TrustPin, find_record, save_record
 from fuse_daemon.services.trust.scripts import script_digests
 from fuse_proto.text import one_line
 
@@ -77,8 +77,8 @@ def trust_status(fuse_home: Path, found: ForeignSettings) -> TrustStatus:
     subjects: list[Hook | RepositoryServer] = [*found.hooks, *found.servers]
     defined = [_define(subject, found) for subject in subjects]
     now, places = {each.pin for each in defined}, _places(found)
-    # The agent cannot write the user's own file. A linked work tree may lack a file of the main's.
-    watched = record.pins if record and is_own(record, found.root) else ()
+    # The agent cannot write the user's own file.
+    watched = record.pins if record else ()
     return TrustStatus(
         found,
         record is not None,

@@ -15,7 +15,7 @@ from fuse_daemon.core.config.foreign.hooks import Hook, parse_hooks
 from fuse_daemon.core.config.foreign.json_file import MAX_BYTES, by_lower_key, parse_json
 from fuse_daemon.core.config.foreign.servers import RepositoryServer, parse_servers
 from fuse_daemon.core.errors import FuseError
-from fuse_daemon.core.repository import folders_down, read_inside, repository_root
+from fuse_daemon.core.repository import folders_down, main_work_tree, read_inside, repository_root
 from fuse_daemon.core.setup_items import SetupItem, faulty
 
 SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
@@ -64,11 +64,16 @@ def _documents(
     found: ForeignSettings, project: Path | None, names: tuple[str, ...]
 ) -> Iterator[Document]:
     for path in ((project or found.home) / name for name in names):
+        root = found.root
+        if project and names == SETTINGS and not os.path.lexists(path):
+            # A new work tree has no uncommitted file, and must not lose its rules and guards.
+            root = main_work_tree(found.root) or root
+            path = root / path.relative_to(found.root)
         if not os.path.lexists(path):
             continue
         try:
             if project:
-                yield parse_json(path, read_inside(found.root, path, MAX_BYTES))
+                yield parse_json(path, read_inside(root, path, MAX_BYTES))
             else:
                 yield parse_json(path, read_file(path, MAX_BYTES, follow_link=True) or b"")
         except ConfigError as error:

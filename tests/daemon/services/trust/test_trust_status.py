@@ -116,3 +116,20 @@ def test_the_users_own_hooks_are_approved_once_for_every_repository(project):
 )
 def test_only_files_in_a_programs_place_are_pinned(project, command, scripts):
     assert named_scripts(command, project.path, project.home) == [project.path / s for s in scripts]
+
+
+def test_a_work_tree_keeps_the_rules_and_guards_of_its_main_one(project):
+    put(project.path / "guard.sh", "exit 2")
+    project.git("init", "-q")
+    project.git("add", "-A")
+    project.git("commit", "-qm", "start")
+    hooks, rules = {"PreToolUse": hook("bash guard.sh", "Bash")}, {"deny": ["Bash(rm:*)"]}
+    uncommitted = settings(project.path, hooks=hooks, permissions=rules)
+    uncommitted.rename(uncommitted.with_name("settings.local.json"))
+    grant(project)
+    project.git("worktree", "add", "-q", tree := project.root / "tree")
+    before = status(project, tree)
+    assert ([each.project for each in before.hooks], len(before.found.rules)) == ([tree], 1)
+    put(tree / "guard.sh", "exit 0")
+    after = status(project, tree)
+    assert (after.hooks, [pin.name for pin in after.lapsed]) == ([], ["Bash"])
