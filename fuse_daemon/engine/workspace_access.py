@@ -8,6 +8,8 @@ from typing import Protocol
 from anyio.abc import ByteReceiveStream, ByteSendStream
 from msgspec import Struct
 
+from fuse_daemon.core.errors import Forbidden
+from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import CallContext
 from fuse_sandbox.egress.guard import BrokeredRequest, Target
 
@@ -79,3 +81,9 @@ class WorkspaceAccess(Protocol):
 
     def share_read_only(self, paths: Iterable[Path]) -> None:
         """Lets commands read these folders. Call it before the first request."""
+
+
+def refuse_unconfined(context: LoopContext) -> None:
+    """For a hook or a server, whose command the gate does not judge."""
+    if context.read_only() and not context.config.sandbox.enabled:
+        raise Forbidden("Mode plan does not run it with the sandbox off, as it could change files.")

@@ -113,3 +113,22 @@ def test_hooks_cover_subagents_and_can_end_the_request(fuse, model):
     assert "Enough." in fuse.run("go", code=1).stderr
     assert tool_results(model.requests[-1]) == ["seen it"]
     assert "Look again" in model.requests[-1]["messages"][-1]["content"]
+
+
+def test_no_hook_changes_the_workspace_in_mode_plan(fuse, model):
+    model.respond(lambda request: say("A plan."))
+    for enabled, reason in ((True, "Read-only"), (False, "sandbox off")):
+        fuse.configure(hooks={"Stop": hook("touch made")}, sandbox={"enabled": enabled})
+        assert reason in fuse.run("--mode", "plan", "go").stderr
+    assert files(fuse) == []
+
+
+def test_a_script_that_cannot_start_has_crashed_and_the_cause_is_named(fuse, model):
+    put(fuse.workspace / "guard.sh", "if true; then\r\n  exit 0\r\nfi\r\n")
+    hooks = {"PreToolUse": hook("bash guard.sh"), "Stop": hook("python3 gone.py")}
+    settings(fuse.workspace, hooks=hooks)
+    fuse.run("trust", "--yes")
+    model.script(call("list_directory"), say("Done."))
+    assert "gone.py is missing" in fuse.run("go").stderr
+    [result] = tool_results(model.requests[-1])
+    assert ("needs approval" in result, "guard.sh has CRLF" in result) == (True, True)

@@ -110,3 +110,22 @@ def test_context_and_doctor_list_what_was_loaded_and_skipped(fuse, model):
         terminal.wait_for("Yes.")
         terminal.enter("/cost")
         terminal.wait_for("subagents included")
+
+
+def test_a_repositorys_server_follows_mode_plan_in_and_out(fuse, model):
+    shutil.copy(Path(__file__).parents[1] / "support/mcp_stdio_server.py", fuse.workspace)
+    servers(fuse.workspace, db={"command": "/usr/bin/python3", "args": ["mcp_stdio_server.py"]})
+    fuse.run("trust", "--yes")
+    with fuse.connect() as rpc:
+        model.script(say("Started."))
+        loop_id = rpc.start("go")
+        rpc.until("loop.parked")
+        for mode in ("plan", "smart"):
+            rpc.call("loop.set", loop_id=loop_id, mode=mode)
+            model.script(call("mcp_db_write", path=f"{mode}.txt"), say("Tried."))
+            rpc.call("loop.send", loop_id=loop_id, input="write")
+            ask = rpc.until("permission.decision", verdict="ask")
+            rpc.call("loop.answer", loop_id=loop_id, ask_id=ask["ask_id"], answer="once")
+            rpc.until("loop.parked")
+    assert "Read-only" in tool_results(model.requests[-1])[0]
+    assert [path.name for path in fuse.workspace.glob("*.txt")] == ["smart.txt"]

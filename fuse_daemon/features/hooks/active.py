@@ -16,7 +16,7 @@ from fuse_daemon.engine.extension import ToolUse
 from fuse_daemon.engine.gate.gate import JUDGING
 from fuse_daemon.features.hooks.answer import HookAnswer
 from fuse_daemon.features.hooks.runner import HookRunner
-from fuse_daemon.services.trust.scripts import named_scripts
+from fuse_daemon.services.trust.scripts import named_scripts, script_fault
 from fuse_daemon.services.trust.watch import TrustWatch
 from fuse_policy.judge import judge
 from fuse_policy.types import Call, Layer, Pattern, Settings, Verdict
@@ -96,6 +96,10 @@ class ActiveHooks:
             answer = HookAnswer(failure=_CHANGED)
         else:
             answer = await self._runner.run(hook, facts, node)
+        if answer.may_not_have_started and hook.project and status:
+            places = hook.project, status.found.root, status.found.home
+            if fault := await run_sync(script_fault, hook.command, *places):
+                answer = HookAnswer(failure=fault)
         if answer.failure:
             await self._tell_once(
                 f"The {hook.event} hook at {hook.source} failed: {answer.failure}."

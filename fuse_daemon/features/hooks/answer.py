@@ -1,6 +1,7 @@
 """Reads what a hook said: its exit code, and the JSON on its stdout."""
 
 import json
+import re
 from typing import Any
 
 from msgspec import Struct
@@ -10,6 +11,11 @@ from fuse_daemon.engine.workspace_access import ProgramResult
 
 MAX_TEXT = 10_000
 _BLOCKS = 2
+# Bash and Python exit with 2 for these, as a hook does to block.
+_NOT_STARTED = re.compile(
+    r"can't open file|syntax error|numeric argument required|invalid option|\\r"
+    r"|(command|required file) not found|bad interpreter"
+)
 _NO_REASON = "It gave no reason."
 _DECISIONS = ("", "allow", "approve", "defer", "ask", "deny", "block")
 
@@ -26,6 +32,8 @@ class HookAnswer(Struct, frozen=True):
     context: str = ""
     message: str = ""
     updated_input: Json | None = None
+    # Its errors are like those of a script that cannot start.
+    may_not_have_started: bool = False
 
 
 def read_answer(ran: ProgramResult, *, text_is_context: bool) -> HookAnswer:
@@ -56,6 +64,7 @@ def read_answer(ran: ProgramResult, *, text_is_context: bool) -> HookAnswer:
         context=_text(fields.get("additionalContext") or plain),
         message=_text(fields.get("systemMessage")),
         updated_input=updated if isinstance(updated, dict) else None,
+        may_not_have_started=bool(ran.code and not said and _NOT_STARTED.search(errors)),
     )
 
 

@@ -18,7 +18,7 @@ from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.gate.gate import LoopGate
 from fuse_daemon.engine.gate.recorder import GatedCall
 from fuse_daemon.engine.tool import CallContext
-from fuse_daemon.engine.workspace_access import Program, WorkspaceAccess
+from fuse_daemon.engine.workspace_access import Program, WorkspaceAccess, refuse_unconfined
 from fuse_daemon.features.hooks.answer import HookAnswer, read_answer
 from fuse_policy.types import Call, GateDecision, Layer, Verdict
 
@@ -43,6 +43,7 @@ class HookRunner(Struct, frozen=True):
         call = CallContext(f"hook_{os.urandom(8).hex()}", node)
         seq, started, outcome = await self._record(hook, call), time.monotonic(), "cancelled"
         try:
+            refuse_unconfined(self.context)
             async with AsyncExitStack() as stack:
                 if hook.event in _TRACKED and not hook.background:
                     changes = self.agents.live[ROOT.id].services.dispatcher.changes

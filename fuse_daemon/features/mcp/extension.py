@@ -97,4 +97,5 @@ def _owner(context: LoopContext) -> Owner:
         context.user_home,
         context.fuse_home,
         context.secrets,
+        read_only=context.read_only,
     )

@@ -29,6 +29,8 @@ class Owner(Struct, frozen=True):
     open_server: OpenServer | None = None
     # Whether its scripts are still as the user trusted them. This blocks.
     is_unchanged: Callable[[RepositoryServer], bool] = lambda server: False
+    # Whether the loop is in mode plan.
+    read_only: Callable[[], bool] = lambda: False
 
     __repr__ = object.__repr__  # It holds secrets.
 

@@ -59,6 +59,7 @@ class ServerConnection:
         self._owner, self._tasks, self._changed, self._login = owner, tasks, changed, login
         self._link: ServerLink | None = None
         self._client: Client | None = None
+        self._started_read_only = False
         self._stale = anyio.Event()
         self._listing = anyio.Lock(fast_acquire=True)
 
@@ -74,7 +75,12 @@ class ServerConnection:
         """Returns once it works or has failed. Cancelling this leaves the attempt running."""
         if self.status == "misconfigured":
             return
+        # A repository's program keeps the mounts that it started with, so it follows mode plan.
+        read_only = bool(self._owner.defined and self.entry.command and self._owner.read_only())
+        if self._link and read_only != self._started_read_only:
+            self._link.end("")
         if self._link is None or self._link.ending.is_set():
+            self._started_read_only = read_only
             previous, self._link = self._link, ServerLink(self.log)
             self.status, self._client = "connecting", None
             self._tasks.start_soon(self._hold, self._link, previous)

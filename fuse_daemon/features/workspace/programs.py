@@ -15,7 +15,12 @@ from fuse_daemon.core.config.layers import changed
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import CallContext
-from fuse_daemon.engine.workspace_access import Program, ProgramResult, ServerProcess
+from fuse_daemon.engine.workspace_access import (
+    Program,
+    ProgramResult,
+    ServerProcess,
+    refuse_unconfined,
+)
 from fuse_daemon.features.workspace.commands import CommandRunner
 from fuse_daemon.features.workspace.layout import host_spec
 from fuse_proto.text import one_line
@@ -56,6 +61,7 @@ async def open_server(
 
     It gets none of the variables and credentials that the user lends to commands.
     """
+    refuse_unconfined(context)
     config = context.config
     config = changed(config, sandbox=changed(config.sandbox, pass_env=()), credentials={})
     context = replace(context, config=config)

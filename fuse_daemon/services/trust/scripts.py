@@ -1,5 +1,6 @@
 """The script files that a hook or a server runs. They are pinned with its definition."""
 
+import codecs
 import hashlib
 import os
 import re
@@ -48,6 +49,20 @@ def script_digests(command: str, folder: Path, root: Path, home: Path) -> dict[s
     helpers = (path for each in sorted(beside) for path in _scripts_under(each, root))
     scripts += islice(helpers, MAX_SCRIPTS)
     return {str(path.relative_to(root)): _digest(root, path) for path in sorted({*scripts})}
+
+
+def script_fault(command: str, folder: Path, root: Path, home: Path) -> str:
+    """Why one of the repository's scripts may be unable to start, or nothing. This blocks."""
+    for path in named_scripts(command, folder, home):
+        if not path.is_relative_to(root) or "$" in str(path.relative_to(root)):
+            continue
+        if not os.path.lexists(path):
+            return f"{path} is missing"
+        with suppress(FuseError):
+            content = read_inside(root, path, MAX_SCRIPT_BYTES)
+            if content.startswith(codecs.BOM_UTF8) or content.partition(b"\n")[0].endswith(b"\r"):
+                return f"{path} has CRLF line ends or a BOM. Save it with LF and no BOM"
+    return ""
 
 
 def _programs(command: str, depth: int) -> Iterator[str]:
