@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from fractions import Fraction
 from itertools import islice
 from typing import Any
 
@@ -32,17 +33,23 @@ def schema_text(schema: dict[str, Any]) -> str:
         resource = DRAFT202012.detect(schema).create_resource(schema)
         for resolver, reference in _references(resource, Registry().resolver_with_root(resource)):
             try:
-                resolver.lookup(reference)
+                target = resolver.lookup(reference).contents
             except Unresolvable:
+                target = None
+            if not isinstance(target, dict | bool):
                 raise BadRequest(
                     f"The output schema's $ref {reference[:200]!r} leads nowhere. "
                     "fuse loads no other file or URL: put the definition under $defs."
-                ) from None
+                )
+        # A schema that is nothing but a reference to itself fails on any value.
+        _validator(schema).is_valid(None)
     except SchemaError as error:
         where = f"at {error.json_path}: {error.message[:300]}"
         raise BadRequest(f"The output schema is not a valid JSON Schema, {where}.") from None
     except RecursionError:
-        raise BadRequest("The output schema is nested too deeply. Flatten it.") from None
+        raise BadRequest(
+            "The output schema is circular or nested too deeply. Flatten it."
+        ) from None
     return text
 
 
@@ -55,12 +62,8 @@ def instruction(schema: str) -> str:
 
 def conforming(answer: str, schema: str) -> str:
     """The answer's JSON alone, or SchemaMismatch with what is wrong."""
-    from referencing import Registry
-
     fenced = _FENCED.findall(answer)
-    parsed = json.loads(schema)
-    # With a registry of its own, the validator fetches no URL.
-    validator = _dialect(parsed)(parsed, registry=Registry())
+    validator = _validator(json.loads(schema))
     try:
         value = json.loads(fenced[0] if len(fenced) == 1 else answer)
         text = json.dumps(value, allow_nan=False)
@@ -74,6 +77,23 @@ def conforming(answer: str, schema: str) -> str:
     return text
 
 
+def _validator(schema: dict[str, Any]) -> Any:
+    from jsonschema import validators
+    from referencing import Registry
+
+    exact = validators.extend(_dialect(schema), {"multipleOf": _multiple_of})
+    # With a registry of its own, the validator fetches no URL.
+    return exact(schema, registry=Registry())
+
+
+def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[Exception]:
+    """In decimal: with the library's floats, 19.99 is no multiple of 0.01."""
+    from jsonschema import ValidationError
+
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value} is not a multiple of {step}")
+
+
 def _dialect(schema: dict[str, Any]) -> Any:
     from jsonschema import Draft202012Validator, validators
 
@@ -83,7 +103,8 @@ def _dialect(schema: dict[str, Any]) -> Any:
 
 
 def _references(resource: Any, resolver: Any) -> Iterator[tuple[Any, str]]:
-    if isinstance(resource.contents, dict) and "$ref" in resource.contents:
-        yield resolver, str(resource.contents["$ref"])
+    for keyword in ("$ref", "$dynamicRef"):
+        if isinstance(resource.contents, dict) and keyword in resource.contents:
+            yield resolver, str(resource.contents[keyword])
     for inner in resource.subresources():
         yield from _references(inner, resolver.in_subresource(inner))

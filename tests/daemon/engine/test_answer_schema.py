@@ -13,6 +13,9 @@ COUNT = {"properties": {"n": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "nu
         ({"pattern": "("}, "regex"),
         ({"items": {"$ref": "other.json"}}, "leads nowhere"),
         ({"$ref": "#/$defs/absent"}, "leads nowhere"),
+        ({"$dynamicRef": "absent"}, "leads nowhere"),
+        ({"$ref": "#/title", "title": "no schema"}, "leads nowhere"),
+        ({"$ref": "#"}, "circular"),
         ({"$schema": 7}, "must be a string"),
         ({"title": "x" * 70_000}, "64 KiB"),
     ],
@@ -31,3 +34,10 @@ def test_the_json_alone_is_kept(answer):
 def test_anything_else_is_a_mismatch(answer):
     with pytest.raises(SchemaMismatch):
         conforming(answer, schema_text(COUNT))
+
+
+def test_a_price_is_a_multiple_of_a_cent():
+    prices = schema_text({"items": {"$ref": "#/$defs/p"}, "$defs": {"p": {"multipleOf": 0.01}}})
+    assert conforming('[19.99, 3, "free"]', prices) == '[19.99, 3, "free"]'
+    with pytest.raises(SchemaMismatch, match="not a multiple"):
+        conforming("[19.995]", prices)
