@@ -132,3 +132,20 @@ def test_a_script_that_cannot_start_has_crashed_and_the_cause_is_named(fuse, mod
     assert "gone.py is missing" in fuse.run("go").stderr
     [result] = tool_results(model.requests[-1])
     assert ("needs approval" in result, "guard.sh has CRLF" in result) == (True, True)
+
+
+def test_a_hook_that_reads_the_transcript_gets_one(fuse, model):
+    script = (
+        "import json, shutil, sys\nshutil.copy(json.load(sys.stdin)['transcript_path'], 'copy')"
+    )
+    put(fuse.home / ".claude/hooks/keep.py", script)
+    fuse.configure(hooks={"Stop": hook("python3 ~/.claude/hooks/keep.py")})
+    model.script(call("read_file", path=7), call("read_file", path="a"), say("Done."))
+    fuse.run(f"go {GATEWAY_KEY}")
+    lines = (fuse.workspace / "copy").read_text().splitlines()
+    asked, _, _, read, result, answer = (json.loads(line)["message"] for line in lines)
+    assert asked == {"role": "user", "content": "go [redacted]"}
+    [use] = read["content"]
+    assert (use["name"], use["input"]) == ("Read", {"file_path": str(fuse.workspace / "a")})
+    assert result["content"][0]["tool_use_id"] == use["id"]
+    assert answer == {"role": "assistant", "content": [{"type": "text", "text": "Done."}]}

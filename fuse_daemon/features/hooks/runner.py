@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 import anyio
+from anyio.to_thread import run_sync
 from msgspec import Struct
 
 from fuse_daemon.core.config.foreign.hooks import Hook
@@ -20,6 +21,8 @@ from fuse_daemon.engine.gate.recorder import GatedCall
 from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.engine.workspace_access import Program, WorkspaceAccess, refuse_unconfined
 from fuse_daemon.features.hooks.answer import HookAnswer, read_answer
+from fuse_daemon.features.hooks.transcript import transcript_file
+from fuse_daemon.services.trust.scripts import mentions
 from fuse_policy.types import Call, GateDecision, Layer, Verdict
 
 _PERMISSION_MODES = {
@@ -50,6 +53,10 @@ class HookRunner(Struct, frozen=True):
                     change = PendingChange("bash", {"command": hook.command}, call)
                     await changes.secure(change)
                     await stack.enter_async_context(changes.during(change))
+                if await run_sync(self._reads_transcript, hook):
+                    agent = self.agents.live.get(node.id) or self.agents.live[ROOT.id]
+                    file = transcript_file(self.context, agent.history.messages)
+                    facts = facts | {"transcript_path": str(stack.enter_context(file))}
                 ran = await self.workspace.run_program(
                     self._program(hook), self._input(hook, facts), hook.timeout, call
                 )
@@ -70,6 +77,12 @@ class HookRunner(Struct, frozen=True):
         decision = GateDecision(Verdict.ALLOW, Layer.HOOK, reason, hook.title, hook.source)
         return await self.gate.recorder.record(case, decision)
 
+    def _reads_transcript(self, hook: Hook) -> bool:
+        home = self.context.user_home
+        return mentions(
+            "transcript", hook.command, self._directory(hook), self.workspace.root, home
+        )
+
     def _program(self, hook: Hook) -> Program:
         project = hook.project or self.workspace.root
         variables = {"CLAUDE_PROJECT_DIR": str(project)}
@@ -81,7 +94,6 @@ class HookRunner(Struct, frozen=True):
     def _input(self, hook: Hook, facts: Json) -> bytes:
         common = {
             "session_id": self.context.loop_id,
-            # The conversation is in fuse's store, which no command may read.
             "transcript_path": os.devnull,
             "cwd": str(self.context.workspace),
             "permission_mode": _PERMISSION_MODES.get(self.gate.settings.mode, "default"),

@@ -65,6 +65,16 @@ def script_fault(command: str, folder: Path, root: Path, home: Path) -> str:
     return ""
 
 
+def mentions(word: str, command: str, folder: Path, root: Path, home: Path) -> bool:
+    """Whether the command or a script that it names holds the word. This blocks."""
+    for path in named_scripts(command, folder, home):
+        with suppress(FuseError):
+            top = root if path.is_relative_to(root) else Path("/")
+            if word.encode() in read_inside(top, path, MAX_SCRIPT_BYTES):
+                return True
+    return word in command
+
+
 def _programs(command: str, depth: int) -> Iterator[str]:
     lexer = shlex.shlex(command.replace("\n", "\n;"), posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
