@@ -15,6 +15,8 @@ class Argument(Struct, frozen=True):
     globbed: bool = False
     # Set to a directory if the glob matches every file in it, as `*` does.
     sweeps: str = ""
+    # The same, if it is one of those files and came from `ls` or a loop over `*`.
+    swept_from: str = ""
     # Stands for files that `find` turns up under `text`: "some" of them, or "all".
     found: Literal["", "some", "all"] = ""
     # Set if this is the value of an array or of `$@`.

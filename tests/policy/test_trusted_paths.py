@@ -58,3 +58,39 @@ def test_a_pathspec_that_leaves_a_secret_out_does_not_read_it(gate):
         assert gate.bash(command, trust_sandbox=True).verdict == "allow", command
     for command in ("git show :.env", "git diff ':!a' .env", "git diff --no-index ':!/../..' a"):
         assert gate.bash(command, trust_sandbox=True).verdict == "ask", command
+
+
+def git(gate, *words):
+    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
+    subprocess.run(["git", *identity, *words], cwd=gate.workspace, check=True, capture_output=True)
+
+
+def trusted(gate, command, **fields):
+    return gate.bash(command, trust_sandbox=True, **fields).verdict
+
+
+def test_the_project_is_copied_to_the_private_tmp_past_its_hidden_files(gate):
+    gate.add(".env")
+    assert trusted(gate, "cp -r . /tmp/fuse-test-copy") == "allow"
+    for command in ("cp -r . docs/copy", "cp -rs . /tmp/fuse-test-copy", "cp -a .env /tmp/a"):
+        assert trusted(gate, command) == "ask", command
+    gate.add("src/id_rsa")
+    assert trusted(gate, "cp -r . /tmp/fuse-test-copy") == "ask"
+
+
+def test_only_a_branch_that_does_not_exist_is_reset_unasked(gate):
+    shutil.rmtree(gate.workspace / ".git")
+    git(gate, "init", "-b", "packed")
+    git(gate, "commit", "--allow-empty", "-m", "First")
+    git(gate, "pack-refs", "--all")
+    git(gate, "branch", "loose")
+    for command in ("git checkout -B new", "git fetch && git switch -C fix/a origin/main"):
+        assert (trusted(gate, command), gate.bash(command).verdict) == ("allow", "ask"), command
+    for command in (
+        "git checkout -B packed",
+        "git checkout -B loose",
+        "git checkout -B new -f",
+        "git -C src checkout -B new",
+        "git branch -m loose new && git checkout -B new",
+    ):
+        assert trusted(gate, command) == "ask", command

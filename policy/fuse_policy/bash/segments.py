@@ -6,6 +6,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from fuse_policy.arguments import Argument
+from fuse_policy.bash.exemptions import exempt
 from fuse_policy.bash.fallback import guess_commands
 from fuse_policy.bash.flow import FlowWalker, SourceText
 from fuse_policy.bash.full.walker import FullWalker
@@ -51,6 +52,8 @@ def follow(
     flow.follow(SourceText(command), files.resolve(files.absolute(directory)))
     steps = list(flow.steps.values())
     runs = [run for step in steps for run in step.runs]
+    if isinstance(flow, FullWalker):
+        exempt(command, steps)
     if isinstance(flow, FullWalker) and not flow.cross_checked:
         for run in runs:
             # A segment with a concern asks anyway, unless it is a push that `allow_push` allows.

@@ -38,6 +38,8 @@ def apply(effects: Effects, command: str, arguments: Sequence[Argument]) -> None
         if rule.get("egress"):
             if texts in (["--version"], ["--help"]) or _stays_near(effects, texts):
                 continue
+            if effects.files.trusts_sandbox and texts in (["-V"], ["-h"]):
+                continue
             proxied = effects.files.trusts_sandbox and command in _USES_THE_PROXY
             if proxied and _names_no_other_host(effects, arguments):
                 continue

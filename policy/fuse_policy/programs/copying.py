@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fuse_policy.arguments import Argument
 from fuse_policy.findings import Finding, Level, quote
+from fuse_policy.programs import wipes
 from fuse_policy.programs.effects import Effects
 from fuse_policy.programs.guesses import may_be_a_wipe
 from fuse_policy.programs.table import CommandLine
@@ -18,6 +19,7 @@ _ENVIRONMENT_FILE = re.compile(r"\.env(?:\.\w+)*")
 def remove(effects: Effects, target: Argument, recursive: bool) -> None:
     path = effects.path(target)
     files = effects.files
+    wipes.check_removal(effects, target)
     if (
         path is None
         and files.trusts_sandbox
@@ -60,9 +62,14 @@ def _copy(effects: Effects, line: CommandLine) -> None:
     deep = moves or line.has("-r", "-R", "-a", "-d", "-P", "--recursive", "--archive")
     deep |= line.has("--no-dereference", "--preserve")
     sources, target = _sources_and_target(effects, line)
+    # A copy in the sandbox's own /tmp changes no repository, and hidden files stay unreadable.
+    into = None if moves or line.unvetted else effects.path(target)
+    is_private = into is not None and effects.files.is_private(effects.files.resolve(into))
     for source in sources:
         if moves:
-            remove(effects, replace(source, sweeps=""), recursive=False)
+            remove(effects, replace(source, sweeps="", swept_from=""), recursive=False)
+            if effects.files.trusts_sandbox:
+                wipes.check_move(effects, source, target)
         else:
             effects.use("tree" if deep else "read", source)
         path = effects.path(source)
@@ -70,7 +77,7 @@ def _copy(effects: Effects, line: CommandLine) -> None:
             effects.write(_child(target, source))
             continue
         effects.moves_links |= effects.files.has_links(path)
-        effects.note(effects.files.carries_protected(path))
+        effects.note(None if is_private else effects.files.carries_protected(path))
         for arrival in _arrivals(effects, line, source, target):
             effects.write(arrival, tree=True)
             effects.fills(arrival)

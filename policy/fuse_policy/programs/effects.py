@@ -17,11 +17,13 @@ from fuse_policy.sensitive import inside
 from fuse_policy.types import Concern, Layer, Settings
 
 _STREAMS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2")
-_SECRET_VARIABLE = re.compile(
+SECRET_VARIABLE = re.compile(
     r"KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(^|_)(AUTH|DSN|PAT|PASS)($|_)|DATABASE_URL"
 )
 # Others may be exported or special, and so change what later commands do: PATH, IFS, http_proxy.
 _PRIVATE_VARIABLE = re.compile(r"(?!.*_proxy$|npm_|histchars$)[a-z][A-Za-z0-9_]*|[A-Z]")
+# The sandbox sets TMPDIR itself.
+_USERS_VARIABLE = re.compile(r"\$(?!TMPDIR/(?!.*\.\.))[A-Za-z_]")
 _OPEN_STREAM = re.compile(r"/dev/(?:fd/[0-9]+|tty)")
 _PROSE_FLAGS = ("-m", "--message", "--body", "--title", "--notes", "--description")
 # Such as the jq filter `.[].key`, the regular expression `.*`, or `process.env`.
@@ -106,7 +108,7 @@ class Effects(Struct):
 
     def reads_variable(self, name: str) -> None:
         is_placeholder = name in self.settings.placeholders and self.files.place.sandboxed
-        if _SECRET_VARIABLE.search(name) and not is_placeholder:
+        if SECRET_VARIABLE.search(name) and not is_placeholder:
             reason = f"The variable {quote(name)} may hold a secret."
             self.note(Finding(Level.GUARDED, "secret-variable", reason, Concern.SECRET))
 
@@ -159,7 +161,7 @@ class Effects(Struct):
         before = len(self.findings)
         self.write(target)
         # A variable from the user's environment is likely to name a place outside.
-        bounded = self.files.trusts_sandbox and not re.match(r"\$[A-Za-z_]", target.text)
+        bounded = self.files.trusts_sandbox and not _USERS_VARIABLE.match(target.text)
         for finding in self.findings[before:]:
             # No allow pattern covers a redirect that may leave the write roots.
             if finding.rule == "outside-write-roots" or (

@@ -106,6 +106,9 @@ def _unstage(effects: Effects, line: CommandLine) -> None:
 
 def _remove(effects: Effects, line: CommandLine) -> None:
     for operand in () if line.has("--cached") else line.operands:
+        if effects.files.trusts_sandbox and operand.text.startswith(":"):
+            # `:/` is the whole work tree, and `:!a` all but one file.
+            remove(effects, UNKNOWN, recursive=True)
         if re.search(r"^:|[*?[]", operand.text):
             operand = Argument(operand.text, known=False)  # Git expands it.
         remove(effects, operand, recursive=line.has("-r"))

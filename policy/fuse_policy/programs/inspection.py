@@ -16,6 +16,7 @@ from fuse_policy.programs import (
     find,
     git,
     text,
+    wipes,
     wrappers,
 )
 from fuse_policy.programs.effects import Effects
@@ -57,6 +58,7 @@ def inspect(effects: Effects, command: Sequence[Argument]) -> None:
     if effects.files.trusts_sandbox:
         _check_unknown_arguments(effects, name, arguments)
         wrappers.follow_code_arguments(effects, name, arguments)
+        wipes.check_program(effects, name, arguments)
     command_rules.apply(effects, name, arguments)
     _apply(effects, name, program, arguments)
 
@@ -110,7 +112,8 @@ def _apply(
     picks_lines = program.keeps_lines and all(flag in program.keeps_lines for flag, _ in line.flags)
     if picks_lines and not line.unvetted and not effects.uses_paths:
         effects.printed_names = [
-            replace(name, found="some") if name.found else name for name in effects.piped_names
+            replace(name, found="some" if name.found else "", swept_from="")
+            for name in effects.piped_names
         ]
 
 

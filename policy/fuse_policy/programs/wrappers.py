@@ -40,7 +40,9 @@ def _wrapper(effects: Effects, line: CommandLine) -> None:
 
 
 def _env(effects: Effects, line: CommandLine) -> None:
-    if all("=" in operand.text for operand in line.operands) and not line.unvetted:
+    # Without `trust_sandbox`, an unlisted option such as -0 asks by itself.
+    judged = effects.files.trusts_sandbox or not line.unvetted
+    if judged and all("=" in operand.text for operand in line.operands):
         effects.prints_environment()
     if line.flags:
         effects.indirect("variable-prefix", "It changes the environment of the command.")

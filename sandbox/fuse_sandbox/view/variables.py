@@ -34,6 +34,8 @@ def variables(
         chosen["PATH"] = ":".join(filter(os.path.isabs, chosen["PATH"].split(":"))) or os.defpath
     chosen |= names["fixed"]
     if sandboxed:
+        # Unset, it would turn `$TMPDIR/x` into `/x`.
+        chosen["TMPDIR"] = "/tmp"
         chosen |= {name: str(CACHE / below) for name, below in names["caches"].items()}
     chosen |= {name: environment[name] for name in passed if name in environment}
     return chosen | _proxy_settings(chosen, environment.get("HOME", "")) if sandboxed else chosen

@@ -9,7 +9,7 @@ from fuse_policy.programs.effects import Effects
 
 
 def predict_output(command: Sequence[Argument], effects: Effects) -> Argument:
-    if any(name.found for name in effects.printed_names):
+    if any(name.found or name.swept_from for name in effects.printed_names):
         return array(effects.printed_names)
     texts = [argument.text for argument in command]
     if texts[:1] == ["which"] or texts[:2] == ["command", "-v"]:

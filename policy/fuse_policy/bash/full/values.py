@@ -35,13 +35,13 @@ def expand_word(
         name = plain(whole["name"])
         value = lookup(name, variables)
         keeps_words = "@" in name if whole["quoted"] else value and not value.known
-        if value and value.found:
+        if value and (value.found or (value.swept_from and not value.known)):
             return [value]
         if value and value.elements is not None and (keeps_words or name[0] == "("):
             return list(value.elements)
     arguments = expand(word, _known(word, variables), cwd, budget)
     if all(argument.known for argument in arguments):
-        return arguments
+        return _mark_swept(arguments, word, variables)
     guesses = filter(None, re.split("[ \t\n]", _guess(word, variables)))
     return [replace(arguments[0], text=plain(guess)) for guess in guesses] or arguments
 
@@ -53,7 +53,7 @@ def expand_assignment(word: Word, variables: Variables, budget: WorkBudget) -> A
         return names.elements[0]
     value = expand_value(word, _known(word, variables), budget)
     if value.known:
-        return value
+        return _mark_swept([value], word, variables)[0]
     guess = plain(_guess(word, variables)).partition("=")[2]
     guess = re.sub(r"\$[A-Za-z_]\w*", COMPUTED.text, guess)
     return Argument(guess, known=False) if len(guess) < _MAX_GUESS else COMPUTED
@@ -105,6 +105,13 @@ def _known(word: Word, variables: Variables) -> Variables:
         (n, lookup(plain(n), variables)) for n in names if not n.endswith(("@", protect("@]")))
     )
     return {name: value for name, value in values if value and value.known and not value.found}
+
+
+def _mark_swept(arguments: list[Argument], word: Word, variables: Variables) -> list[Argument]:
+    for value in _known(word, variables).values() if word.variables else ():
+        if directory := value.sweeps or value.swept_from:
+            return [replace(argument, swept_from=directory) for argument in arguments]
+    return arguments
 
 
 def _guess(word: Word, variables: Variables) -> str:
