@@ -206,6 +206,8 @@ def in_a_large_repository(stack: ExitStack, runs: int) -> None:
         os.sync()
         fuse.workspace = codex.workspace = clone
 
+    # These two take seconds each time.
+    runs = runs // 2 + 1
     _, *first = median_seconds(move_to_a_new_clone, *tasks[2:4], runs=runs)
     compare("The first edit ever in that repository / Codex", *(s * 1e3 for s in first), "ms", 1)
     fuse.reply_seconds = codex.reply_seconds = 1
