@@ -1,5 +1,6 @@
 """What the editor sends, as the daemon takes it: a prompt, and an MCP server."""
 
+import os
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -28,7 +29,9 @@ def message_from(blocks: list[Any]) -> Json:
                 embedded.append(f"From {unquote(uri)}:\n{fenced(text)}")
             case schema.ResourceContentBlock(uri=uri) | schema.BlobResourceContents(uri=uri):
                 words.append(_path(uri) or uri)
-                attachments += [{"file": path}] if (path := _path(uri)) else []
+                if path := _path(uri):
+                    # The daemon lists a path that ends in a slash.
+                    attachments.append({"file": path.rstrip("/") + "/" * os.path.isdir(path)})
             case _:
                 raise RequestError(INVALID_PARAMS, f"fuse cannot take {block.type} in a prompt.")
     text = "\n\n".join([" ".join(words), *embedded])

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 from argparse import ArgumentParser
 
@@ -39,5 +40,9 @@ async def _serve() -> None:
     transport.on_result = agent.result_sent
     router = build_agent_router(agent)  # type: ignore[arg-type]
     async with Connection(router, transport) as agent.editor:
-        await agent.editor.main_loop()
+        serving = asyncio.create_task(agent.editor.main_loop())
+        # Many editors end their agent with a signal, and do not close the pipe first.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+        await serving
         await agent.leave()

@@ -142,12 +142,14 @@ def test_a_prompt_carries_images_links_and_selections(fuse, model):
         "look",
         {"type": "image", "mimeType": "image/png", "data": picture},
         {"type": "resource_link", "name": "n", "uri": (fuse.workspace / "my notes.txt").as_uri()},
+        {"type": "resource_link", "name": "folder", "uri": fuse.workspace.as_uri()},
         {"type": "resource", "resource": {"uri": "file:///a.py#L1:2", "text": "selected words"}},
     ) == {"stopReason": "end_turn"}
     sent = json.dumps(model.requests[0]["messages"][1:])
     assert [
         part for part in ("linked words", "selected words", "data:image/") if part not in sent
     ] == []
+    assert [each["status"] for each in editor.of("tool_call_update")].count("completed") == 2
     broken = {"type": "image", "mimeType": "image/png", "data": "AAAA"}
     assert "image" in editor.prompt("and this", broken)["error"]["message"]
 
@@ -211,3 +213,16 @@ def test_a_reload_keeps_an_ask_and_a_withdrawn_prompt_stops_only_when_it_starts(
         rpc.call("loop.answer", loop_id=editor.id, ask_id=ask["ask_id"], answer="once")
         assert rpc.until("loop.parked")["status"] == "cancelled"
     assert (fuse.workspace / "a").exists()
+
+
+def test_an_ask_that_is_open_when_the_editor_sends_a_signal_is_a_no(fuse, model):
+    editor = Editor(fuse)
+    editor.new()
+    model.script(call("write_file", path="a", content="a"), say("None."))
+    editor.replies = [None]
+    editor.start_prompt("go")
+    editor.until(lambda: editor.asks)
+    editor.process.terminate()
+    assert editor.process.wait(90) == 0
+    model.wait_for_requests(2)
+    assert "denied" in tool_results(model.requests[-1])[0]
