@@ -129,6 +129,28 @@ def test_each_push_gets_one_prompt_that_names_its_remote_and_refs(fuse, model, t
     assert PASSWORD not in str(rpc.seen)
 
 
+def test_a_jobs_push_gets_one_prompt_too(fuse, model):
+    fuse.git_init()
+    git(fuse, "init", "-q", "--bare", "../r.git")
+    git(fuse, "remote", "add", "disk", "../r.git")
+    fuse.configure(permissions={"mode": "auto", "auto": {"trust_sandbox": True}})
+    model.script(
+        call("bash", command="sleep 1; git push disk main:later", background=True),
+        call("job", id=1, wait_seconds=60),
+        call("bash", command="bash", background=True),
+        call("job", id=2, input="git push disk main:typed; exit\n", wait_seconds=60),
+        say("done"),
+    )
+    with fuse.connect() as rpc:
+        loop_id = rpc.start("push it", answers="wait")
+        for ref in ("later", "typed"):
+            ask = rpc.until("permission.decision", waiting=True)
+            assert f"main:{ref} to disk" in ask["reason"]
+            rpc.call("loop.answer", loop_id=loop_id, ask_id=ask["ask_id"], answer="once")
+        rpc.until("loop.parked")
+    assert git(fuse, "-C", "../r.git", "branch").split() == ["later", "typed"]
+
+
 def test_a_deny_rule_stops_the_push_of_a_script(fuse, model):
     (fuse.workspace / "release").write_text("git push disk main\n")
     fuse.git_init()

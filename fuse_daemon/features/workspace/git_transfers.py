@@ -78,7 +78,9 @@ class GitTransfers:
         shown = self._forecasts.pop((command, directory), None)
         running = _Command(call, shown if call.human_approved else None)
         self._running.append(running)
-        self._latest = running
+        # A look at a job runs no command, so the yes to that job's push still holds.
+        if command:
+            self._latest = running
         try:
             yield
         finally:

@@ -1,5 +1,7 @@
 """The `job` tool, and the start of a job by `bash`."""
 
+import re
+
 import anyio
 from pydantic import BaseModel, Field
 
@@ -11,6 +13,7 @@ from fuse_daemon.engine.tool import (
     BuiltinTool,
     CallContext,
     Details,
+    Objection,
     Outcome,
     ToolResult,
 )
@@ -64,6 +67,17 @@ class JobTool(BuiltinTool[JobArguments]):
         }
         return args | {name: value for name, value in facts.items() if value}
 
+    def objection(self, args: Json) -> Objection | None:
+        """Names the pushes that a shell is told to make, so that one yes covers them."""
+        from fuse_policy.job_input import is_shell  # Slow to import.
+
+        if not args.get("input") or args.get("unsandboxed") or not is_shell(args["command"]):
+            return None
+        # After a change of directory, the prompt could name the wrong repository.
+        if re.search(r"\b(cd|pushd)\b", f"{args['command']}\n{args.get('earlier', '')}"):
+            return None
+        return self._shell.transfers.objection(args["input"], args.get("working_dir") or ".")
+
     async def run(self, args: Json, call: CallContext) -> ToolResult:
         return await self.execute(JobArguments.model_validate(args), call, args.get("earlier", ""))
 
@@ -86,7 +100,8 @@ class JobTool(BuiltinTool[JobArguments]):
             return Ran(job.unread, 0)
 
         # As around a command, the sandbox's protections are checked and its refusals explained.
-        ran = await self._shell.run("", ".", min(seconds, MAX_WAIT_SECONDS), call, execute=look)
+        seconds = min(seconds, MAX_WAIT_SECONDS)
+        ran = await self._shell.run(args.input, job.directory, seconds, call, execute=look)
         unended = args.input and args.input[-1].isprintable() and "\x1b" not in args.input
         hint = " The input had no newline at its end." if unended else ""
         return job_result(job, ran, f"Job {job.id} is running.{hint}")
