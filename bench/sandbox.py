@@ -46,8 +46,11 @@ def environment(root: Path) -> dict[str, str]:
     return {"HOME": str(root / "home"), "PATH": "/usr/bin:/bin"}
 
 
-def workspace(root: Path, enabled: bool) -> AbstractAsyncContextManager[Workspace]:
-    config, home = Config.model_validate({"sandbox": {"enabled": enabled}}), root / "home"
+def workspace(
+    root: Path, enabled: bool, level: str = "full"
+) -> AbstractAsyncContextManager[Workspace]:
+    config = Config.model_validate({"sandbox": {"enabled": enabled, "level": level}})
+    home = root / "home"
     return open_workspace(config, environment(root), root / "project", home, home / ".fuse")
 
 
@@ -61,13 +64,16 @@ async def timed(opened: Workspace, command: str) -> float:
 
 async def measure(root: Path) -> None:
     async with AsyncExitStack() as stack:
-        pair = [await stack.enter_async_context(workspace(root, on)) for on in (True, False)]
+        kinds = ((True, "full"), (False, "full"), (True, "landlock"))
+        boxes = [await stack.enter_async_context(workspace(root, *kind)) for kind in kinds]
         for command, runs in COMMANDS.items():
             # They take turns, so that a change in load hits both alike.
-            samples = [[await timed(each, command) for each in pair] for _ in range(runs)]
-            inside, outside = map(statistics.median, zip(*samples, strict=True))
+            samples = [[await timed(each, command) for each in boxes] for _ in range(runs)]
+            inside, outside, landlock = map(statistics.median, zip(*samples, strict=True))
             detail = f"{inside * 1e3:.2f} ms, {outside * 1e3:.2f} ms"
             figure(f"sandbox on / off: {command}", inside / outside, at_most=1.5, detail=detail)
+            detail = f"{landlock * 1e3:.2f} ms, {inside * 1e3:.2f} ms"
+            figure(f"landlock / full: {command}", landlock / inside, at_most=1, detail=detail)
     starts = []
     for _ in range(STARTS):
         async with workspace(root, True) as fresh:

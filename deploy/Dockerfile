@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t fuse .
-# docs/operations.md says what the sandbox needs from the container.
+# It needs no security option: its config chooses the sandbox level of docs/landlock.md.
 FROM debian:bookworm-slim AS base
 RUN apt-get update \
     && apt-get install -y --no-install-recommends \
@@ -18,6 +18,7 @@ FROM base
 COPY --from=build /opt/fuse /opt/fuse
 RUN useradd --create-home --uid 1000 fuse \
     && install -d -o fuse -g fuse -m 700 /home/fuse/.fuse
+COPY --chown=fuse:fuse deploy/config.yml /home/fuse/.fuse/config.yml
 USER fuse
 WORKDIR /home/fuse
 ENV PATH=/opt/fuse/bin:$PATH

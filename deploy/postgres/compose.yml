@@ -17,12 +17,6 @@ x-instance: &instance
       target: /home/fuse/.fuse/config.yml
       read_only: true
   cap_drop: [ALL]
-  security_opt:
-    - no-new-privileges:true
-    # For the sandbox: to create namespaces, to mount inside them, and to mount its own /proc.
-    - seccomp=unconfined
-    - apparmor=unconfined
-    - systempaths=unconfined # Needs Compose 2.15 or later.
   # Longer than loop_server.drain_timeout.
   stop_grace_period: 20s
   restart: unless-stopped

@@ -33,6 +33,8 @@ def review_lines(review: Json, paint: Paint, width: int) -> list[str]:
         lines.append(short(f"and {len(requests) - 1} more, the last: {requests[-1]}"))
     lines.append(marked(review["status"], paint(_usage(review), "dim")))
     lines += [paint(short(review["error"]), "red")] * bool(review["error"])
+    if review.get("sandbox_level") == "landlock":
+        lines.append(paint(short("Sandbox level landlock: .env and .git were in reach."), "yellow"))
 
     subjects: dict[str, list[str]] = {}
     for item in review["attention"]:

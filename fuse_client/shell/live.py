@@ -98,7 +98,7 @@ def status_rows(facts: Json, width: int, paint: Paint, *, connected: bool) -> li
     items = [
         shown,
         paint(one_line(facts["model"]), "dim"),
-        paint("sandbox on", "dim") if facts.get("sandbox") else paint("sandbox off", "red bold"),
+        _sandbox(facts, paint),
         paint(f"{max(0, 1 - used):.0%} context left", "yellow" if used > 0.8 else "dim"),
     ]
     tokens, read, cached = (
@@ -126,3 +126,11 @@ def _at_most(rows: list[str], limit: int, paint: Paint) -> list[str]:
 def _span(seconds: float) -> str:
     minutes, rest = divmod(int(seconds), 60)
     return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+
+
+def _sandbox(facts: Json, paint: Paint) -> str:
+    if not facts.get("sandbox"):
+        return paint("sandbox off", "red bold")
+    if facts.get("sandbox_level") == "landlock":
+        return paint("sandbox landlock", "yellow")
+    return paint("sandbox on", "dim")

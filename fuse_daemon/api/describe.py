@@ -44,6 +44,7 @@ async def describe_loop(service: Service, record: LoopRecord, loop_request: Loop
         described["mode"] = mode or gate.settings.mode.value
         described["answers"] = gate.answers.value
         described["sandbox"] = gate.recorder.place.sandboxed
+        described["sandbox_level"] = gate.recorder.place.sandbox_level
         described["flow_guard"] = gate.flow is not None
     mails = await loops.host.store.mail(record.id)
     state = await loops.state(record)

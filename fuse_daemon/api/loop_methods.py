@@ -126,8 +126,8 @@ class LoopMethods:
         request = self.loop_request(params)
         if not params.attachments and params.output_schema is None:
             return request
-        sandboxed = self.loops.host.preparer.is_sandboxed(request)
-        extras = await check_extras(params.attachments, params.output_schema, sandboxed=sandboxed)
+        sandbox = self.loops.host.preparer.sandbox_settings(request)
+        extras = await check_extras(params.attachments, params.output_schema, sandbox)
         return replace(request, extras=extras)
 
     async def record(self, params: LocalParams) -> LoopRecord:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from fuse_daemon.app.environment import LoopEnvironment, loop_environment
 from fuse_daemon.core.config.schema import HEADLESS_MAX_TURNS
+from fuse_daemon.core.config.sections.sandbox import SandboxSection
 from fuse_daemon.core.events import ROOT, Event
 from fuse_daemon.core.payloads import ContextSummarized, ModelCallEnd
 from fuse_daemon.core.secrets import Secrets
@@ -93,8 +94,8 @@ class LoopFactory(Struct, frozen=True):
     def secrets(self, loop_request: LoopRequest) -> Secrets:
         return loop_environment(loop_request, self.fuse_home).secrets
 
-    def is_sandboxed(self, loop_request: LoopRequest) -> bool:
-        return loop_environment(loop_request, self.fuse_home).loaded.config.sandbox.enabled
+    def sandbox_settings(self, loop_request: LoopRequest) -> SandboxSection:
+        return loop_environment(loop_request, self.fuse_home).loaded.config.sandbox
 
     async def usable_models(self, loop_request: LoopRequest) -> list[str]:
         found = loop_environment(loop_request, self.fuse_home)
@@ -244,6 +245,7 @@ class PreparedLoop(Struct, frozen=True):
             scratch=str(scratch),
             search_path=environment.variables.get("PATH", os.defpath),
             sandboxed=config.sandbox.enabled,
+            sandbox_level=config.sandbox.level,
         )
         recorder = Recorder(
             self.factory.audit,

@@ -30,6 +30,7 @@ async def describe_new_loop(factory: LoopFactory, loop_request: LoopRequest) -> 
         "marked_by": UNTRUSTED_WORKSPACE if guarded and not plan.is_trusted() else "",
         "answers": loop_request.answers.value,
         "sandbox": config.sandbox.enabled,
+        "sandbox_level": config.sandbox.level,
         "workspace": str(environment.workspace),
         "warnings": [*plan.warnings(), *skills.warnings],
         "skills": skills.menu(),

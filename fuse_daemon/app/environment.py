@@ -16,6 +16,7 @@ from fuse_daemon.core.private_files import file_name
 from fuse_daemon.core.secrets import Secrets, environment_secrets
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.services.trust.status import TrustStatus, trust_status
+from fuse_sandbox.diagnosis import LANDLOCK_GIVES_UP
 from fuse_sandbox.spec import SYSTEM_PATH
 
 
@@ -38,6 +39,7 @@ class LoopEnvironment(Struct, frozen=True):
                 name for name in (*SETTINGS, SERVERS) if os.path.lexists(self.workspace / name)
             ]
             return [f"{name} is not read in a remote loop." for name in unread]
+        sandbox = self.loaded.config.sandbox
         unprotected = ["The sandbox is off (sandbox.enabled): tools run with all your rights."]
         if self.loaded.config.credentials or self.loaded.config.sandbox.network.read_only:
             unprotected.append(
@@ -46,7 +48,8 @@ class LoopEnvironment(Struct, frozen=True):
         return [
             *self.loaded.due_warnings(),
             *(self.trust.warnings() if self.trust else ()),
-            *unprotected * (not self.loaded.config.sandbox.enabled),
+            *unprotected * (not sandbox.enabled),
+            *[LANDLOCK_GIVES_UP] * (sandbox.enabled and sandbox.level == "landlock"),
         ]
 
 

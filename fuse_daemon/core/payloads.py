@@ -268,6 +268,7 @@ class SandboxStart(Payload, frozen=True):
     kind = "sandbox.start"
     outcome: str
     seconds: float
+    level: str = "full"
 
 
 class SandboxBlock(Payload, frozen=True):

@@ -122,6 +122,8 @@ class Place(Struct, frozen=True):
     scratch: str
     search_path: str
     sandboxed: bool = True
+    # At level landlock the sandbox hides no file in the workspace, and /tmp is the host's.
+    sandbox_level: str = "full"
 
 
 class Call(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Why bubblewrap did not start, and what to do about it."""
+"""Why the sandbox did not start, and what to do about it."""
 
 import shlex
 from pathlib import Path
@@ -16,6 +16,20 @@ _CONTAINER_FILES = (
     *("run/secrets/kubernetes.io", "var/run/secrets/kubernetes.io"),
 )
 _REFUSALS = ("namespace", "uid map", "RTM_NEW", "Operation not permitted", "make / slave")
+LANDLOCK_GIVES_UP = (
+    "At level landlock, commands can read files such as .env in the workspace, and change .git. "
+    "fuse puts back git's hooks and settings after each call. A command's server is open to this "
+    "machine's other programs, and git gets none of your logins. `fuse doctor` lists the rest."
+)
+LANDLOCK_OFFER = (
+    "Or set `sandbox.level: landlock` in ~/.fuse/config.yml, a weaker sandbox that needs no "
+    f"namespaces. {LANDLOCK_GIVES_UP}"
+)
+
+
+def is_start_failure(stderr: str) -> bool:
+    """Whether this comes from the sandbox itself, and not from the program in it."""
+    return stderr.startswith(("bwrap: ", "landlock: "))
 
 
 def unavailable(cause: str, fix: str) -> SandboxUnavailable:
@@ -26,28 +40,32 @@ def unavailable(cause: str, fix: str) -> SandboxUnavailable:
 
 
 def diagnose(complaint: str, root: Path = Path("/")) -> SandboxUnavailable:
-    """`complaint` is what bubblewrap printed."""
+    """`complaint` is what bubblewrap or the Landlock monitor printed."""
+    if complaint.startswith("landlock: "):
+        fix = "Level landlock cannot run inside itself, or under a filter that forbids `seccomp`."
+        return unavailable(complaint.strip()[-400:], fix)
     complaint = complaint.strip()[-400:].rstrip(".") or "bubblewrap ended without a message"
     if not any(sign in complaint for sign in _REFUSALS):
         settings = "`sandbox.read_roots` and `permissions.auto.write_roots`"
         return unavailable(complaint, f"Check the paths in {settings}.")
+    cause, fix = _refusal(root)
+    return unavailable(f"{cause} ({complaint})", f"{fix}\n{LANDLOCK_OFFER}")
+
+
+def _refusal(root: Path) -> tuple[str, str]:
     if _in_container(root):
-        return unavailable(
-            f"this container forbids user namespaces ({complaint})", _docker_fix(root)
-        )
+        return "this container forbids user namespaces", _docker_fix(root)
     if _setting(root, _APPARMOR) == "1":
-        return unavailable(
-            f"AppArmor forbids user namespaces ({complaint})",
+        return (
+            "AppArmor forbids user namespaces",
             f"Allow them for bubblewrap: sudo install -m 644 {shlex.quote(str(APPARMOR_PROFILE))} "
             "/etc/apparmor.d/fuse-bwrap && sudo apparmor_parser -r /etc/apparmor.d/fuse-bwrap",
         )
     for name, setting in _SWITCHES.items():
         if _setting(root, name) == "0":
-            return unavailable(
-                f"user namespaces are turned off ({complaint})", f"Run: sudo sysctl -w {setting}"
-            )
-    return unavailable(
-        f"the system refused a namespace ({complaint})",
+            return "user namespaces are turned off", f"Run: sudo sysctl -w {setting}"
+    return (
+        "the system refused a namespace",
         "Run fuse outside any other sandbox, on a kernel with unprivileged user namespaces.",
     )
 

@@ -15,23 +15,17 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from msgspec import Struct
 
 from fuse_sandbox import cgroup
+from fuse_sandbox.child import Script, children
 from fuse_sandbox.clock import Clock
 from fuse_sandbox.diagnosis import diagnose
-from fuse_sandbox.process import (
-    Script,
-    children,
-    keep_start,
-    open_process,
-    run_process,
-    system_program,
-)
+from fuse_sandbox.process import keep_start, open_process, run_process, system_program
 from fuse_sandbox.running import Ran, RunningCall
 from fuse_sandbox.spec import MAX_PROCESSES, SandboxError, Spec
 from fuse_sandbox.worker import frames
 from fuse_sandbox.worker.spawn import NO_INPUT
 
 _MODULES = (
-    *("frames", "socket_passing", "output", "processes", "spawn"),
+    *("frames", "socket_passing", "output", "processes", "terminals", "spawn"),
     *("files", "diff", "lookalikes", "nearest", "save", "edit", "chunks", "patch"),
     *("globs", "ignored", "walk", "search"),
     "serve",
@@ -68,7 +62,7 @@ class Job(Struct, frozen=True):
 class Sandbox:
     """Start it with `await tasks.start(sandbox.serve)`."""
 
-    # Whether this process has ever started one.
+    # Whether this process has ever started one at the full level.
     has_worked: ClassVar[bool] = False
 
     def __init__(self, spec: Spec, scratch: Path) -> None:
@@ -97,7 +91,7 @@ class Sandbox:
         complaint = bytearray()
         started = False
         try:
-            async with open_process(self.spec, script) as process:
+            async with open_process(self.spec, script, variables=self._variables) as process:
                 assert process.stdout
                 assert process.stderr
                 self._process = process
@@ -109,7 +103,7 @@ class Sandbox:
                 if started:
                     self.alive, self.worker_pid = True, process.pid
                     if self.spec.enabled:
-                        Sandbox.has_worked = True
+                        Sandbox.has_worked |= self.spec.level == "full"
                         self.worker_pid = (children(process.pid) or [0])[0]
                     async with cgroup.bounding(self.worker_pid if self.spec.enabled else 0):
                         task_status.started()

@@ -3,26 +3,22 @@
 import os
 import platform
 import shutil
-import signal
 import socket
 import subprocess
-import sys
-import tempfile
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from functools import cache
-from typing import IO, Any
 
 import anyio
 from anyio.abc import ByteReceiveStream, Process
 from msgspec import Struct
 
 from fuse_sandbox import interpreter, plan, seccomp
-from fuse_sandbox.diagnosis import diagnose, unavailable
+from fuse_sandbox.child import Script, Stream, end_process, memory_file
+from fuse_sandbox.diagnosis import LANDLOCK_OFFER, diagnose, is_start_failure, unavailable
 from fuse_sandbox.spec import PROXY_PORT, SYSTEM_PATH, SandboxError, Spec
 from fuse_sandbox.tasks import alongside
 
-Stream = int | IO[Any] | None
 _MAX_STDERR = 64 << 10
 _PACKAGES = {"bwrap": "bubblewrap", "ssh": "openssh-client"}
 
@@ -31,15 +27,6 @@ class Finished(Struct, frozen=True):
     code: int
     stdout: bytes
     stderr: bytes
-
-
-class Script(Struct, frozen=True):
-    """Modules of `fuse_sandbox.worker` to run, in place of a program."""
-
-    modules: tuple[str, ...]
-    arguments: tuple[str, ...] = ()
-    # It is process 1, which no other process inside can signal, and must reap orphans.
-    init: bool = False
 
 
 def require_linux() -> None:
@@ -51,9 +38,8 @@ def system_program(name: str) -> str:
     """Finds a program in the system's folders. The user's PATH may lead into a workspace."""
     if path := shutil.which(name, path=f"{SYSTEM_PATH}:/run/current-system/sw/bin"):
         return path
-    raise unavailable(
-        f"{name} is not installed", f"Run: sudo apt install {_PACKAGES.get(name, name)}"
-    )
+    fix = f"Run: sudo apt install {_PACKAGES.get(name, name)}"
+    raise unavailable(f"{name} is not installed", fix + f"\n{LANDLOCK_OFFER}" * (name == "bwrap"))
 
 
 @asynccontextmanager
@@ -64,8 +50,21 @@ async def open_process(
     stdin: Stream = subprocess.PIPE,
     stdout: Stream = subprocess.PIPE,
     stderr: Stream = subprocess.PIPE,
+    variables: dict[str, str] | None = None,
 ) -> AsyncIterator[Process]:
-    """Leaving the block ends the process and all that it started."""
+    """Leaving the block ends the process and all that it started.
+
+    `variables` is updated with those that a back end chooses as it starts, such as HOME.
+    """
+    if spec.uses_landlock:
+        require_linux()
+        from fuse_sandbox.landlock.launch import open_monitored
+
+        async with open_monitored(spec, argv, stdin, stdout, stderr) as (monitor, chosen):
+            if variables is not None:
+                variables.update(chosen)
+            yield monitor
+        return
     if spec.enabled and not _prepare.cache_info().currsize:
         require_linux()
         await anyio.to_thread.run_sync(_prepare)
@@ -91,7 +90,7 @@ async def open_process(
                 )
             except OSError as error:
                 raise SandboxError(f"Cannot start {error.filename}: {error.strerror}.") from None
-        stack.push_async_callback(_end, process)
+        stack.push_async_callback(end_process, process)
         if channel and spec.network:
             from fuse_sandbox.egress.port_forwarder import PortForwarder
 
@@ -108,7 +107,7 @@ async def run_process(
     limit: int = 16 << 20,
 ) -> Finished:
     stdout, stderr = bytearray(), bytearray()
-    with anyio.fail_after(timeout), _file(input) as stdin:
+    with anyio.fail_after(timeout), memory_file(input) as stdin:
         async with open_process(spec, argv, stdin=stdin) as process:
             assert process.stdout
             assert process.stderr
@@ -121,8 +120,8 @@ async def run_process(
             code = await process.wait() if len(stdout) <= limit else None
     if code is None:
         raise SandboxError(f"{os.path.basename(argv[0])} printed more than {limit} bytes.")
-    if spec.enabled and code == 1 and stderr.startswith(b"bwrap: "):
-        if stderr.startswith(b"bwrap: execvp "):
+    if spec.enabled and code == 1 and is_start_failure(stderr[:20].decode(errors="replace")):
+        if stderr.partition(b": ")[2].startswith(b"execvp "):
             raise SandboxError(f"Cannot start {argv[0]}: it is not available in the sandbox.")
         raise diagnose(stderr.decode(errors="replace"))
     return Finished(code, bytes(stdout), bytes(stderr))
@@ -139,7 +138,7 @@ def _command(
     descriptors = list(spec.stdio)
 
     def share(data: bytes) -> int:
-        descriptors.append(inherited.enter_context(_file(data)).fileno())
+        descriptors.append(inherited.enter_context(memory_file(data)).fileno())
         return descriptors[-1]
 
     variables = {} if isinstance(argv, Script) else spec.variables()
@@ -171,34 +170,3 @@ def _prepare() -> tuple[str, bool]:
     bwrap = system_program("bwrap")
     seccomp.program()
     return bwrap, b"--size" in subprocess.run([bwrap, "--help"], capture_output=True).stdout
-
-
-def _file(data: bytes) -> IO[bytes]:
-    linux = sys.platform == "linux"
-    file = open(os.memfd_create("fuse"), "w+b") if linux else tempfile.TemporaryFile()  # noqa: SIM115
-    file.write(data)
-    file.flush()
-    file.seek(0)
-    return file
-
-
-async def _end(process: Process) -> None:
-    with anyio.CancelScope(shield=True):
-        if process.returncode is None:
-            # bubblewrap sets its parent-death signal late, so its child is ended by name.
-            for child in children(process.pid) or ():
-                with suppress(ProcessLookupError):
-                    os.kill(child, signal.SIGKILL)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        with anyio.move_on_after(5):
-            await process.aclose()
-
-
-def children(pid: int) -> list[int] | None:
-    """Returns a process's children, or None if the system does not list them."""
-    try:
-        with open(f"/proc/{pid}/task/{pid}/children", "rb", buffering=0) as listing:
-            return [int(child) for child in listing.read().split()]
-    except OSError:
-        return None

@@ -5,6 +5,7 @@ import os
 import socket
 import termios
 from functools import cache
+from typing import Any
 
 from fuse_sandbox.spec import SandboxUnavailable
 from fuse_sandbox.tables import table
@@ -15,16 +16,21 @@ _PTRACE_ATTACH, _PTRACE_SEIZE = 16, 0x4206
 _INT = 0xFFFFFFFF
 
 
-@cache
-def program() -> bytes:
-    """Compiled BPF. A call through another architecture's table kills the caller."""
+def library() -> Any:
     try:
-        import pyseccomp as seccomp
+        import pyseccomp
     except (ImportError, RuntimeError, OSError) as error:
         raise SandboxUnavailable(
             f"The sandbox cannot start: libseccomp did not load ({error}). "
             "Install it: sudo apt install libseccomp2"
         ) from None
+    return pyseccomp
+
+
+@cache
+def program() -> bytes:
+    """Compiled BPF. A call through another architecture's table kills the caller."""
+    seccomp = library()
     rules = seccomp.SyscallFilter(seccomp.ALLOW)
     deny = seccomp.ERRNO(errno.EPERM)
     for name in table("seccomp")["denied"]:
@@ -45,6 +51,10 @@ def program() -> bytes:
     rules.add_rule(unsupported, "socket", seccomp.Arg(0, seccomp.GT, socket.AF_NETLINK))
     for family in set(range(socket.AF_NETLINK)) - {socket.AF_UNIX, socket.AF_INET, socket.AF_INET6}:
         rules.add_rule(unsupported, "socket", seccomp.Arg(0, seccomp.EQ, family))
+    return compiled(rules)
+
+
+def compiled(rules: Any) -> bytes:
     with open(os.memfd_create("seccomp"), "w+b") as file:
         rules.export_bpf(file)
         file.seek(0)

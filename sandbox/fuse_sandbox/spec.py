@@ -17,6 +17,8 @@ PROXY_PORT = 19128
 # In a live sandbox. Threads count too.
 MAX_PROCESSES = 4096
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# `full` has namespaces of its own. `landlock` needs none, and protects less.
+SandboxLevel = Literal["full", "landlock"]
 
 
 class SandboxError(Exception):
@@ -87,8 +89,13 @@ class Spec(Struct, frozen=True):
     enabled: bool = True
     # Descriptors for a live sandbox's commands to use as stdin, stdout and stderr.
     stdio: tuple[int, ...] = ()
+    level: SandboxLevel = "full"
 
     __repr__ = object.__repr__  # It holds secrets.
+
+    @property
+    def uses_landlock(self) -> bool:
+        return self.enabled and self.level == "landlock"
 
     def variables(self) -> dict[str, str]:
         variables = {"PATH": SYSTEM_PATH, **self.environment}

@@ -74,11 +74,12 @@ def test_where_namespaces_are_forbidden_nothing_runs(fuse, model):
     assert len(model.requests) == 1
 
 
-def test_the_probes_fail_without_a_sandbox(monkeypatch):
+@pytest.mark.parametrize(("level", "own"), [("full", "hidden files"), ("landlock", "processes")])
+def test_the_probes_fail_without_a_sandbox(monkeypatch, level, own):
     unprotected = Config.model_validate({"sandbox": {"enabled": False}})
-    monkeypatch.setattr(protections, "Config", lambda: unprotected)
+    monkeypatch.setattr(protections, "Config", lambda **_: unprotected)
 
-    checks = anyio.run(protections.check_protections)
+    checks = anyio.run(protections.check_protections, level)
 
     failed = {check.name for check in checks if check.status == "fail"}
-    assert failed >= {"keys", "hidden files", "writes", "local config", "git", "network", "sockets"}
+    assert failed >= {own, "keys", "writes", "local config", "git", "network", "sockets"}

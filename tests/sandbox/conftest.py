@@ -1,8 +1,22 @@
+import tomllib
+from pathlib import Path
+
 import pytest
 
 from fuse_daemon.features.workspace import commands
 from fuse_sandbox.clock import Clock
-from tests.support.workspace import Project
+from tests.support.workspace import LEVEL, Project
+
+
+def pytest_collection_modifyitems(items):
+    if LEVEL == "full":
+        return
+    given_up = tomllib.loads(Path(__file__).with_name("full_level_only.toml").read_text())
+    for item in items:
+        names = {item.path.name, item.originalname, item.name}
+        for subject, entry in given_up.items():
+            if names & set(entry["tests"]):
+                item.add_marker(pytest.mark.skip(reason=f"{subject}: {entry['reason']}"))
 
 
 @pytest.fixture

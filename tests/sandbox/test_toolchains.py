@@ -120,7 +120,7 @@ async def test_a_virtualenv_under_home_on_a_python_under_home(project, loop):
     subprocess.run([base / "bin/python3", "-m", "venv", "--without-pip", virtualenv], check=True)
     project.environment["PATH"] = f"{virtualenv}/bin:/usr/bin:/bin"
     assert await loop.ok("python -c 'import sys; print(sys.prefix)'") == f"{virtualenv}\n"
-    assert "Read-only" in await loop.fails(f"touch {virtualenv}/planted")
+    assert "allows writes only in" in await loop.fails(f"touch {virtualenv}/planted")
 
 
 def contents(folder):

@@ -1,6 +1,7 @@
 """A real Workspace in a throw-away HOME. The test plays the gate."""
 
 import http.server
+import os
 import socket
 import subprocess
 import threading
@@ -18,6 +19,8 @@ from fuse_daemon.engine.tool import CallContext, Ruling, ToolResult
 from fuse_daemon.features.workspace.extension import Workspace
 
 SECRET = "dummy-secret-4f9a1c"
+# tests/live/test_landlock_level.py runs the sandbox's tests again at the other level.
+LEVEL = os.environ.get("FUSE_TEST_SANDBOX_LEVEL", "full")
 
 
 def put(path, content=SECRET):
@@ -80,6 +83,7 @@ class Project:
         self.environment = {"HOME": str(self.home), "PATH": "/usr/local/bin:/usr/bin:/bin"}
         self.events, self.asked = [], []
         self.remote = self.attended = False
+        self.level = LEVEL
 
     async def review(self, tool, args, call):
         return Ruling(False, "Permission denied.")
@@ -100,6 +104,7 @@ class Project:
             self.asked.append((tool, args, call.id))
             return await self.review(tool, args, call)
 
+        config["sandbox"] = {"level": self.level, **config.get("sandbox", {})}
         scratch = self.fuse_home / "tmp" / name
         scratch.mkdir(parents=True, exist_ok=True)
         async with anyio.create_task_group() as tasks:

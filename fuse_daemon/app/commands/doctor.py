@@ -22,6 +22,7 @@ from fuse_daemon.core.config.document import ConfigError
 from fuse_daemon.core.config.load import load_config
 from fuse_proto.local import fuse_home
 from fuse_proto.text import printable
+from fuse_sandbox.spec import SandboxLevel
 
 
 def main(argv: list[str]) -> int:
@@ -40,8 +41,10 @@ def main(argv: list[str]) -> int:
 
 
 async def _check_all(home: Path) -> list[Check]:
+    level: SandboxLevel = "full"
     try:
         loaded = load_config(home, Path.cwd(), os.environ)
+        level = loaded.config.sandbox.level
         checks = [
             *check_config(loaded),
             *await check_loaded_files(loaded),
@@ -54,5 +57,5 @@ async def _check_all(home: Path) -> list[Check]:
         await check_store(home),
         check_checkpoints(home),
         check_daemon(home),
-        *await check_protections(),
+        *await check_protections(level),
     ]

@@ -10,6 +10,7 @@ from fuse_daemon.app.init import choices, profiles
 from fuse_daemon.app.init.choices import Choice, Settings
 from fuse_daemon.app.init.dialog import choose_model, confirm, tell
 from fuse_daemon.app.init.registries import registry_hosts
+from fuse_daemon.app.init.sandbox import choose_level
 from fuse_daemon.app.init.tokens import found_tokens
 from fuse_daemon.core.config.edit import set_keys
 from fuse_daemon.core.config.load import LoadedConfig, load_config
@@ -42,6 +43,7 @@ def main(argv: list[str]) -> int:
         settings |= _registries(loaded, ask=interactive and not autonomous, read_only=autonomous)
     if interactive or autonomous or args.allow_tokens:
         settings |= _tokens(loaded, ask=interactive, take=args.allow_tokens)
+    settings |= choose_level(loaded.config, args.sandbox_level, ask=interactive)
     if settings:
         set_keys(loaded.user_file, settings, header=choices.HEADER)
         tell(f"Saved in {loaded.user_file}.")
@@ -72,6 +74,7 @@ def _parse(argv: list[str]) -> Namespace:
     ]
     add("--id", type=str.strip, default="", help="the model to use with --provider or --gateway")
     add("--profile", type=str.lower, choices=profiles.PROFILES, help="how much runs unasked")
+    add("--sandbox-level", type=str.lower, choices=("full", "landlock"), help="the sandbox to use")
     add("--allow-registries", action="store_true", help="let commands reach package registries")
     add("--allow-tokens", action="store_true", help="let commands use your tokens, unseen")
     args = parser.parse_args(argv)

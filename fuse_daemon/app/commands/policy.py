@@ -76,6 +76,7 @@ def _here() -> tuple[Settings, Place, FlowState]:
         scratch=str(home / "tmp" / "check"),  # Never made; it stands for a loop's own.
         search_path=os.environ.get("PATH", os.defpath),
         sandboxed=loaded.config.sandbox.enabled,
+        sandbox_level=loaded.config.sandbox.level,
     )
     return loaded.gate_settings(), place, FlowState(UNTRUSTED_WORKSPACE if starts_marked else "")
 

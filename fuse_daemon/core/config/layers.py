@@ -62,7 +62,9 @@ def without_operator_grants(config: Config, entry: AuthEntry) -> Config:
     return changed(
         config,
         permissions=changed(config.permissions, auto=auto),
-        sandbox=overlay(SandboxSection(hide=config.sandbox.hide), entry.sandbox),
+        sandbox=overlay(
+            SandboxSection(hide=config.sandbox.hide, level=config.sandbox.level), entry.sandbox
+        ),
         research=changed(config.research, private_hosts=()),
         credentials={name: config.credentials[name] for name in entry.credentials},
         skill_paths=(),

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 from pydantic import Base64Bytes, BaseModel, Field, model_validator
 
+from fuse_daemon.core.config.sections.sandbox import SandboxSection
 from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.payloads import UserInput
@@ -61,7 +62,7 @@ class MessageExtras(Struct, frozen=True):
 
 
 async def check_extras(
-    attachments: Sequence[Attachment], output_schema: Json | None, *, sandboxed: bool
+    attachments: Sequence[Attachment], output_schema: Json | None, sandbox: SandboxSection
 ) -> MessageExtras:
     """Raises BadRequest before anything is stored or sent."""
     files = tuple(dict.fromkeys(each.file for each in attachments if each.file))
@@ -77,7 +78,8 @@ async def check_extras(
     for number, each in enumerate(pictures, 1):
         data = await anyio.to_thread.run_sync(_read, each.image) if each.image else each.data
         name = str(each.image or f"image {number}")
-        images += (await decode(name, data or b"", sandboxed=sandboxed)).images
+        decoded = await decode(name, data or b"", sandboxed=sandbox.enabled, level=sandbox.level)
+        images += decoded.images
     return MessageExtras(tuple(images), files, schema)
 
 

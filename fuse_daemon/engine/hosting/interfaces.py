@@ -7,6 +7,7 @@ from typing import Protocol
 from anyio.abc import TaskGroup
 from msgspec import Struct
 
+from fuse_daemon.core.config.sections.sandbox import SandboxSection
 from fuse_daemon.core.principal import Principal
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.agent.loop import Agent
@@ -80,4 +81,4 @@ class LoopPreparer(Protocol):
 
     def secrets(self, loop_request: LoopRequest) -> Secrets: ...
 
-    def is_sandboxed(self, loop_request: LoopRequest) -> bool: ...
+    def sandbox_settings(self, loop_request: LoopRequest) -> SandboxSection: ...

@@ -14,7 +14,7 @@ from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import Json
 from fuse_sandbox.interpreter import PYTHON
 from fuse_sandbox.process import keep_start, open_process
-from fuse_sandbox.spec import Mount, SandboxError, Spec
+from fuse_sandbox.spec import Mount, SandboxError, SandboxLevel, Spec
 
 Notify = Callable[[str], Awaitable[None]]
 
@@ -83,14 +83,14 @@ class HelperConnection:
 
 @asynccontextmanager
 async def open_helper(
-    mounts: list[Mount], sandboxed: bool, setup: Json, notify: Notify
+    mounts: list[Mount], sandboxed: bool, setup: Json, notify: Notify, level: SandboxLevel = "full"
 ) -> AsyncIterator[HelperConnection]:
     # This also caches its bytecode, which it cannot write from inside.
     from fuse_daemon.features.checkpoints.inside import operations, reverting  # noqa: F401
 
     outside = (path for path in _IMPORTED if not path.is_relative_to(setup["workspace"]))
     mounts = [*mounts, *map(Mount.read, outside)]
-    spec = Spec(mounts=tuple(mounts), enabled=sandboxed)
+    spec = Spec(mounts=tuple(mounts), enabled=sandboxed, level=level)
     try:
         async with open_process(spec, [PYTHON, "-IS", "-X", "utf8", "-c", _START]) as process:
             yield HelperConnection(process, setup, notify)

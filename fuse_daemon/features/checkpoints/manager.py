@@ -73,7 +73,10 @@ class CheckpointManager(Struct, frozen=True):
             "rebuildable": _rebuildable(),
             "git": git,
         }
-        async with open_helper(mounts, self.config.sandbox.enabled, setup, self.notify) as helper:
+        sandbox = self.config.sandbox
+        async with open_helper(
+            mounts, sandbox.enabled, setup, self.notify, sandbox.level
+        ) as helper:
             yield helper
 
     def work_tree(self) -> Path | None:

@@ -61,7 +61,8 @@ def confine(entry: McpServer, owner: Owner, link: ServerLink) -> tuple[Spec, lis
     if entry.sandbox.network.allow and any(cache.iterdir()):
         # `npx` takes half an installation for a whole one.
         link.advice += f" If a download was cut short, delete {cache}."
-    return Spec(home, caches | variables, tuple(mounts), home, _network(entry, owner, link)), argv
+    network, level = _network(entry, owner, link), owner.config.sandbox.level
+    return Spec(home, caches | variables, tuple(mounts), home, network, level=level), argv
 
 
 def _visible(mounts: list[Mount]) -> list[Path]:

@@ -8,7 +8,13 @@ from msgspec import Struct
 
 from fuse_daemon.core.events import Event
 from fuse_daemon.core.flow_payloads import FlowMarked
-from fuse_daemon.core.payloads import LoopFinished, LoopParked, UserInput, WorkspaceUndo
+from fuse_daemon.core.payloads import (
+    LoopFinished,
+    LoopParked,
+    SandboxStart,
+    UserInput,
+    WorkspaceUndo,
+)
 from fuse_daemon.core.rewind_payloads import ConversationForked, ConversationRewound
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.conversation_changes import ChangedFile, ConversationChanges
@@ -53,6 +59,7 @@ def build_review(evidence: Evidence, secrets: Secrets) -> ConversationReview:
         commits=changes.commits,
         checks=activity.check_runs(current, changes.steps),
         marked_by=next((e.data.source for e in events if isinstance(e.data, FlowMarked)), ""),
+        sandbox_level=_sandbox_level(events),
         hosts=activity.hosts_reached(events, evidence.outcomes),
         permissions=activity.permissions(events),
         irreversible=evidence.irreversible,
@@ -72,6 +79,12 @@ def _outcome(record: LoopRecord, events: Sequence[Event]) -> tuple[str, str]:
         if isinstance(end := event.data, LoopFinished | LoopParked) and not idle:
             status, error = end.status, end.content if end.status == "error" else ""
     return status, error
+
+
+def _sandbox_level(events: Sequence[Event]) -> str:
+    starts = (event.data for event in events if isinstance(event.data, SandboxStart))
+    levels = {start.level for start in starts if start.outcome == "success"}
+    return next((level for level in ("landlock", "full") if level in levels), "")
 
 
 def _summary(file: ChangedFile) -> FileSummary:

@@ -81,6 +81,8 @@ class ConversationReview(Struct, frozen=True):
     checks: list[CheckRun]
     # The outside text for which the flow guard marked the conversation, if it did.
     marked_by: str
+    # The weakest at which a sandbox started, or empty if none did.
+    sandbox_level: str
     hosts: list[HostUse]
     permissions: list[Permission]
     # What no rewind takes back, such as a push.

@@ -43,7 +43,8 @@ class Fetcher:
     def __init__(self, context: LoopContext) -> None:
         self._context = context
         self._settings = context.config.research
-        self._parser = PageParser(context.tasks, context.config.sandbox.enabled)
+        sandbox = context.config.sandbox
+        self._parser = PageParser(context.tasks, sandbox.enabled, sandbox.level)
         # One entry a hop, so that a remembered redirect still goes to the gate.
         self._hops: Cache[Parsed | Url] = Cache(size=64, seconds=15 * 60)
         self._robots: Cache[bytes] = Cache(size=64, seconds=60 * 60)

@@ -12,10 +12,10 @@ from pydantic import BaseModel, ValidationError
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import Json
 from fuse_daemon.features.web.download import WebError
-from fuse_sandbox.diagnosis import diagnose
+from fuse_sandbox.diagnosis import diagnose, is_start_failure
 from fuse_sandbox.interpreter import library_mounts
 from fuse_sandbox.process import open_process
-from fuse_sandbox.spec import SandboxError, Spec
+from fuse_sandbox.spec import SandboxError, SandboxLevel, Spec
 
 SECONDS = 20
 _WORKER = (sys.executable, "-I", "-m", "fuse_daemon.features.web.parser_worker")
@@ -33,9 +33,9 @@ class Parsed(BaseModel, frozen=True):
 class PageParser:
     """The child starts at first use, takes one page at a time, and is replaced after a failure."""
 
-    def __init__(self, tasks: TaskGroup, sandboxed: bool) -> None:
+    def __init__(self, tasks: TaskGroup, sandboxed: bool, level: SandboxLevel = "full") -> None:
         self._tasks = tasks
-        self._sandboxed = sandboxed
+        self._sandboxed, self._level = sandboxed, level
         self._turn = anyio.Lock()
         self._child: tuple[Process, anyio.CancelScope, anyio.Event] | None = None
 
@@ -89,14 +89,14 @@ class PageParser:
             cause = "it crashed, or ran out of memory"
             with suppress(anyio.EndOfStream), anyio.move_on_after(1):
                 cause = (await process.stderr.receive(4096)).decode(errors="replace").strip()
-            if cause.startswith("bwrap: "):
+            if is_start_failure(cause):
                 raise FuseError(str(diagnose(cause))) from None
             raise WebError(f"The page parser stopped on {request['url']}: {cause}") from None
 
     async def _keep_child(
         self, task_status: TaskStatus[tuple[Process, anyio.CancelScope, anyio.Event]]
     ) -> None:
-        spec = Spec(mounts=library_mounts(), enabled=self._sandboxed)
+        spec = Spec(mounts=library_mounts(), enabled=self._sandboxed, level=self._level)
         gone = anyio.Event()
         try:
             with anyio.CancelScope() as scope:

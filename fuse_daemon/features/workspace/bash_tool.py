@@ -62,7 +62,8 @@ class Bash(BuiltinTool[BashArguments]):
         return args
 
     def objection(self, args: Json) -> Objection | None:
-        if args.get("unsandboxed"):
+        # At level landlock git goes through the proxy, like any other program.
+        if args.get("unsandboxed") or self._files.level == "landlock":
             return None
         return self._shell.transfers.objection(args["command"], args.get("working_dir") or ".")
 

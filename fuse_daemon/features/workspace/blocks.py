@@ -13,7 +13,7 @@ from fuse_sandbox import plan
 from fuse_sandbox.spec import Mount
 
 if TYPE_CHECKING:
-    from fuse_daemon.features.workspace.protection import Protection
+    from fuse_daemon.features.workspace.protection_base import SandboxProtection
 
 OUTSIDE = "Or call bash with `unsandboxed: true`, which the user must approve."
 _PATH = re.compile(r"(?<![\w/.:~-])(?:~|\$HOME|\$\{HOME\})?/[\w.@+/-]{1,300}")
@@ -71,7 +71,7 @@ def reserved(path: Path) -> BlockedAccess:
     )
 
 
-def for_path(path: Path, protection: "Protection", shown: str = "") -> BlockedAccess | None:
+def for_path(path: Path, protection: "SandboxProtection", shown: str = "") -> BlockedAccess | None:
     """Explains why the sandbox shows this path differently from the host."""
     cover = protection.covers.holder(path)
     layer = protection.layers.holder(path)
@@ -89,7 +89,24 @@ def for_path(path: Path, protection: "Protection", shown: str = "") -> BlockedAc
     return unshared(shown or path)
 
 
-def explain(command: str, output: str, protection: "Protection") -> list[BlockedAccess]:
+def denied(path: Path, protection: "SandboxProtection", shown: str = "") -> BlockedAccess | None:
+    """Explains a "Permission denied" at level landlock, which is how that refuses everything."""
+    layer = protection.layers.holder(path)
+    if layer and layer.writable:
+        return None
+    if protection.read_only and plan.within(path, protection.layout.roots.writable):
+        return BlockedAccess("write", "Mode plan keeps the workspace read-only. Use $TMPDIR.")
+    if protection.layers.is_shared(path) or for_path(path, protection) is None:
+        return BlockedAccess(
+            "write",
+            "At level landlock the sandbox allows writes only in the workspace, $FUSE_SCRATCH and "
+            "$TMPDIR, and no use of /tmp or /dev/shm. For another folder, call request_access "
+            "(`permissions.auto.write_roots`).",
+        )
+    return for_path(path, protection, shown)
+
+
+def explain(command: str, output: str, protection: "SandboxProtection") -> list[BlockedAccess]:
     found: list[BlockedAccess] = []
     home = protection.layout.spec.home or Path("/")
     lines = output[-8000:].splitlines()
@@ -102,6 +119,12 @@ def explain(command: str, output: str, protection: "Protection") -> list[Blocked
         found.append(_for_cover(max(named_covers, key=lambda cover: len(cover.target.name))))
     elif "Read-only file system" in output or "EROFS" in output:
         found.append(read_only(refusals))
+    if refusals and protection.layout.spec.uses_landlock:
+        workspace = protection.layout.roots.workspace
+        paths = _paths(refusals, home)[:20] or [
+            workspace.parent if "../" in refusals else workspace
+        ]
+        found += [*filter(None, (denied(path, protection) for path in paths))][:1]
     # HOME inside is writable and private, so using it raises no error.
     named = [path for path in _paths(command[:8000], home) if plan.within(path, [home])]
     for path in (*named, *_paths("\n".join(filter(_ABSENT.search, lines)), home))[:20]:

@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from fuse_sandbox.live import OperationFailed, Sandbox
 from fuse_sandbox.running import Ran
 
 if TYPE_CHECKING:
-    from fuse_daemon.features.workspace.protection import Protection
+    from fuse_daemon.features.workspace.protection_base import SandboxProtection
 
 _NO_CALL = CallContext("")
 # The step that runs the command in its directory, once the sandbox is ready.
@@ -75,16 +76,16 @@ class CommandRunner:
     async def _confined(
         self,
         sandbox: Sandbox,
-        protection: "Protection",
+        protection: "SandboxProtection",
         command: str,
         directory: str,
         timeout: float,
         call: CallContext,
         execute: Execute,
     ) -> tuple[Ran, list[blocks.BlockedAccess]]:
-        clock = Clock(timeout)
+        clock, git = Clock(timeout), protection.git_sync
         with (
-            self.transfers.during(protection.git_sync, command, directory, call),
+            self.transfers.during(git, command, directory, call) if git else nullcontext(),
             self._egress.during(call, command, clock, sandbox) as guard,
         ):
             ran = await _run(execute, sandbox, command, directory, clock)

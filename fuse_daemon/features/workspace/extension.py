@@ -60,7 +60,9 @@ class Workspace(LoopExtension):
         )
         if context.config.sandbox.enabled and not context.principal.remote:
             self._tools += (RequestAccess(context, files, self._grants),)
-            egress.command_listeners.append(PortOffers(context, egress, self._grants).watch)
+            # At level landlock a server is on the host's localhost already.
+            if context.config.sandbox.level == "full":
+                egress.command_listeners.append(PortOffers(context, egress, self._grants).watch)
 
     def tools(self) -> Sequence[Tool]:
         return self._tools
@@ -88,7 +90,8 @@ class Workspace(LoopExtension):
 
     async def begin_request(self) -> None:
         await self._job_table.report_lost()
-        if self.context.config.sandbox.enabled and not Sandbox.has_worked:
+        sandbox = self.context.config.sandbox
+        if sandbox.enabled and not (Sandbox.has_worked and sandbox.level == "full"):
             await self._start()
         else:
             # Known to work here: a quick answer then costs no sandbox at all.

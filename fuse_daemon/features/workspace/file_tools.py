@@ -113,7 +113,9 @@ class ReadFile(_FileTool[ReadArguments]):
                     raise
         data = await self._files.read_whole(args.path, decoder.MAX_MEDIA_BYTES, call)
         pages, sandboxed = (start, max(args.end_line, 0)), self._files.sandboxed
-        decoded = await decoder.decode(args.path, data, sandboxed=sandboxed, pages=pages)
+        decoded = await decoder.decode(
+            args.path, data, sandboxed=sandboxed, level=self._files.level, pages=pages
+        )
         return ToolResult(decoded.text, images=decoded.images)
 
 

@@ -13,11 +13,12 @@ from fuse_daemon.features.workspace import blocks
 from fuse_daemon.features.workspace.supervisor import SandboxSupervisor
 from fuse_proto.patch import FilePatch
 from fuse_sandbox.live import OperationFailed
+from fuse_sandbox.spec import SandboxLevel
 from fuse_sandbox.view.roots import real
 from fuse_sandbox.view.survey import LOCAL_CONFIG
 
 if TYPE_CHECKING:
-    from fuse_daemon.features.workspace.protection import Protection
+    from fuse_daemon.features.workspace.protection_base import SandboxProtection
 
 # Makes an operation's arguments from its paths as the sandbox knows them.
 Arguments = Callable[[Mapping[str, str]], tuple[object, ...]]
@@ -42,6 +43,10 @@ class WorkspaceFiles:
     @property
     def sandboxed(self) -> bool:
         return self._context.config.sandbox.enabled
+
+    @property
+    def level(self) -> SandboxLevel:
+        return self._context.config.sandbox.level
 
     async def read_whole(self, path: str, limit: int, call: CallContext) -> bytes:
         """Stops soon after `limit` bytes."""
@@ -191,7 +196,7 @@ def _loops(path: Path) -> bool:
 
 
 def _foreseen(
-    operation: str, target: Path, path: str, protection: "Protection | None"
+    operation: str, target: Path, path: str, protection: "SandboxProtection | None"
 ) -> blocks.BlockedAccess | None:
     changes = operation in _CHANGES
     if changes and LOCAL_CONFIG in (target.name, os.path.basename(path)):
@@ -208,10 +213,12 @@ def _foreseen(
 
 
 def _cause(
-    failure: OperationFailed, target: Path, path: str, protection: "Protection | None"
+    failure: OperationFailed, target: Path, path: str, protection: "SandboxProtection | None"
 ) -> blocks.BlockedAccess | None:
     if protection and failure.number in (errno.EROFS, errno.EBUSY):
         return blocks.read_only(path)
+    if protection and protection.layout.spec.uses_landlock and failure.number == errno.EACCES:
+        return blocks.denied(target, protection, shown=path)
     if protection and failure.number == errno.ENOENT:
         # Named as given: where the host's own links lead is not the model's to see.
         return blocks.for_path(target, protection, shown=path)

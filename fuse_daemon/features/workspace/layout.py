@@ -95,8 +95,9 @@ def lay_out(
     state.mkdir(0o700, parents=True, exist_ok=True)
     (state / "cache").mkdir(exist_ok=True)
 
+    level = context.config.sandbox.level
     mounts = [Mount.link(CACHE, home / ".cache"), *aliases(home, context.user_home)]
-    mounts += system_browser_mounts()
+    mounts += system_browser_mounts(can_mount=level == "full")
     environment = _variables(context, True)
     warnings = tuple(f"The sandbox leaves out {path}: {fault}." for path, fault in faults.items())
     if not remote:
@@ -106,6 +107,7 @@ def lay_out(
             state,
             context.secrets.found_in,
             may_shadow_programs=context.config.permissions.auto.trust_sandbox,
+            can_mount=level == "full",
         )
         mounts += [*shell_aliases(roots, context.environment.get("PWD", "")), *tools.mounts]
         environment = tools.variables | environment
@@ -114,7 +116,7 @@ def lay_out(
     mounts += [alias for path in (*written, *read) for alias in aliases(real(path), path)]
     mounts += _root_mounts(roots)
     mounts += [Mount.write(real(context.scratch)), Mount.write(state / "cache", CACHE)]
-    spec = Spec(workspace, environment, tuple(mounts), home, network, stdio=stdio)
+    spec = Spec(workspace, environment, tuple(mounts), home, network, stdio=stdio, level=level)
     warnings += tuple(
         f"The sandbox cannot open port {port} of `host_ports`. Use another, from 1024 up."
         for port in context.config.sandbox.network.host_ports

@@ -10,7 +10,7 @@ from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.features.workspace.git_sync import GitSync, Tell
 from fuse_daemon.features.workspace.layout import SandboxLayout
 from fuse_daemon.features.workspace.private import PrivateWrites
-from fuse_daemon.features.workspace.reserved import Reserved
+from fuse_daemon.features.workspace.protection_base import SandboxProtection
 from fuse_sandbox import plan
 from fuse_sandbox.git import config, protected
 from fuse_sandbox.git.guard import GitGuard
@@ -20,25 +20,22 @@ from fuse_sandbox.spec import Mount, SandboxError, Spec
 from fuse_sandbox.view.attach import attach
 from fuse_sandbox.view.covers import amend, covers, is_present, missing
 from fuse_sandbox.view.roots import real
-from fuse_sandbox.view.survey import MAX_DIRECTORIES, Kind, Survey
+from fuse_sandbox.view.survey import MAX_DIRECTORIES, Kind
 
 _ATTEMPTS = 5
 
 
-class Protection:
+class Protection(SandboxProtection):
+    git_sync: GitSync
+
     def __init__(self, context: LoopContext, layout: SandboxLayout, tell: Tell) -> None:
         """Blocking."""
-        self.layout = layout
-        self.read_only = context.read_only()
-        self.covers = plan.Layers()
+        super().__init__(context, layout)
         hide = context.config.sandbox.hide
         self._ledger = Ledger(layout.state / "hidden.json", hide)
         self._undecided = False
         # What git did not ignore when last asked. It is asked again when no command runs.
         self._shown: set[Path] = set()
-        self.private_writes = PrivateWrites([], 0)
-        self.reserved = Reserved(layout.roots, layout.state)
-        self.survey = Survey(layout.roots, hide)
         try:
             self.survey.refresh()
             environment = {} if context.principal.remote else context.environment
@@ -51,18 +48,9 @@ class Protection:
             self.survey.inotify.close()
             raise
         self.git_sync = GitSync(self.git, self._nested, tell)
-        mounts = (*layout.spec.mounts, *self.git.mounts)
-        if self.read_only:
-            own = [real(context.scratch), layout.state]
-            mounts = tuple(
-                replace(each, kind="read")
-                if each.writable and not plan.within(each.source, own)
-                else each
-                for each in mounts
-            )
         self._base = replace(
             layout.spec,
-            mounts=mounts,
+            mounts=self._for_mode((*layout.spec.mounts, *self.git.mounts)),
             environment={**layout.spec.environment, **self.git.environment},
         )
         self.layers = plan.layers(self._base)
@@ -133,6 +121,9 @@ class Protection:
         self.private_writes.forget_under(path)
         return attached and await self.cover(worker_pid, new_files=True)
 
+    async def sync_git(self, *, quiet: bool, by_user: bool) -> bool:
+        return await self.git_sync.sync(quiet=quiet)
+
     def needs_cover(self) -> bool:
         return not self.survey.is_current() or self._undecided
 
@@ -155,11 +146,6 @@ class Protection:
             if not all(plan.within(path, self.git.writable) for path in paths):
                 return True
         return False
-
-    def _nested(self) -> list[Path]:
-        workspace = self.layout.roots.workspace
-        below = (path for path in self.survey.found(Kind.GIT) if plan.within(path, [workspace]))
-        return [path for path in below if len(path.parts) > len(workspace.parts) + 1]
 
     def _named(self, everything: bool) -> set[Path]:
         """What `hide` names and is not hidden yet. A link stands for its target."""

@@ -22,7 +22,7 @@ from fuse_sandbox.view.roots import real
 
 if TYPE_CHECKING:
     from fuse_daemon.features.workspace.git_sync import Tell
-    from fuse_daemon.features.workspace.protection import Protection
+    from fuse_daemon.features.workspace.protection_base import SandboxProtection
 
 _FAILURES = (SandboxError, GitError, OSError)
 _MAX_NOTES = 20
@@ -34,7 +34,7 @@ class SandboxSupervisor:
     def __init__(
         self, context: LoopContext, lay_out: Callable[[], SandboxLayout] | None = None
     ) -> None:
-        self.protection: Protection | None = None
+        self.protection: SandboxProtection | None = None
         self._context, self._lay_out = context, lay_out
         self._sandbox: Sandbox | None = None
         self._lock = anyio.Lock(fast_acquire=True)
@@ -149,7 +149,7 @@ class SandboxSupervisor:
                     )
                     if new_files or git:
                         quiet = not self._calls and not sandbox.has_processes
-                        intact = await protection.git_sync.sync(quiet=quiet)
+                        intact = await protection.sync_git(quiet=quiet, by_user=self._clean)
             except _FAILURES as error:
                 self._notes.append(str(error))
                 intact = False
@@ -160,7 +160,7 @@ class SandboxSupervisor:
                     self._notes.append(f"The sandbox restarted, as {why}. Background jobs ended.")
                 await self._stop()
 
-    async def _evict(self, protection: "Protection") -> None:
+    async def _evict(self, protection: "SandboxProtection") -> None:
         if not protection.reserved.changed():
             return
         moved = await run_sync(lambda: protection.reserved.settle(by_user=self._clean))
@@ -191,7 +191,9 @@ class SandboxSupervisor:
                 await self._stop()
             if self._lay_out:
                 seconds = round(time.monotonic() - started, 4)
-                await context.emit(Draft.of(SandboxStart(outcome, seconds)))
+                await context.emit(
+                    Draft.of(SandboxStart(outcome, seconds, context.config.sandbox.level))
+                )
         return sandbox
 
     async def _launch(self) -> Sandbox:
@@ -208,20 +210,21 @@ class SandboxSupervisor:
         self._sandbox, self._clean = sandbox, True
         if protection := self.protection:
             await protection.attach(sandbox.worker_pid)
-            await context.tasks.start(protection.git_sync.serve)
+            if protection.git_sync:
+                await context.tasks.start(protection.git_sync.serve)
             if protection.survey.inotify.descriptor >= 0:
                 self._watching = anyio.CancelScope()
                 context.tasks.start_soon(self._watch, self._watching, protection, sandbox)
         return sandbox
 
-    async def _warn(self, protection: "Protection") -> None:
+    async def _warn(self, protection: "SandboxProtection") -> None:
         for warning in protection.warnings():
             if warning not in self._warned:
                 self._warned.add(warning)
                 await self._context.notice(warning)
 
     async def _watch(
-        self, scope: anyio.CancelScope, protection: "Protection", sandbox: Sandbox
+        self, scope: anyio.CancelScope, protection: "SandboxProtection", sandbox: Sandbox
     ) -> None:
         """Covers a file as soon as it is saved, as a running process does not wait for a call."""
         with scope, suppress(anyio.ClosedResourceError):
@@ -242,7 +245,8 @@ class SandboxSupervisor:
             if sandbox:
                 await sandbox.aclose()
             if protection:
-                protection.git_sync.stop()
+                if protection.git_sync:
+                    protection.git_sync.stop()
                 if protection.survey.inotify.descriptor >= 0:
                     anyio.notify_closing(protection.survey.inotify.descriptor)
                 try:
@@ -258,7 +262,12 @@ class SandboxSupervisor:
 
 def _protect(
     context: LoopContext, lay_out: Callable[[], SandboxLayout], tell: "Tell"
-) -> "Protection":
-    from fuse_daemon.features.workspace.protection import Protection  # Slow to import.
+) -> "SandboxProtection":
+    # Both are slow to import.
+    if context.config.sandbox.level == "landlock":
+        from fuse_daemon.features.workspace.landlock_protection import LandlockProtection
+
+        return LandlockProtection(context, lay_out(), tell)
+    from fuse_daemon.features.workspace.protection import Protection
 
     return Protection(context, lay_out(), tell)

@@ -129,7 +129,10 @@ class WorkTree(msgspec.Struct, frozen=True):
     def _git(self) -> linked.ConfinedGit:
         config = load_config(self.fuse_home, self.origin, self.environment).config
         state = self.fuse_home / "git"
-        return linked.ConfinedGit(self.path, state, self.environment, config.sandbox.enabled)
+        sandbox = config.sandbox
+        return linked.ConfinedGit(
+            self.path, state, self.environment, sandbox.enabled, sandbox.level
+        )
 
 
 def around(fuse_home: Path, directory: Path, environment: Mapping[str, str]) -> WorkTree | None:

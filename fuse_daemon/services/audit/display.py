@@ -26,6 +26,8 @@ def call(record: Json) -> str:
     tool = record["tool"]
     # Before the tool's name, where a command can neither imitate it nor push it out of sight.
     mark = "[unsandboxed] " if _is_unsandboxed(record) else ""
+    if not mark and _ran_under_landlock(record):
+        mark = "[landlock] "
     text = one_line(f"{mark}{tool} {call_text(tool, record['args'])}"[: _CALL_WIDTH + 1])
     return text if len(text) <= _CALL_WIDTH else text[: _CALL_WIDTH - 3] + "..."
 
@@ -48,6 +50,12 @@ def summary(report: Report) -> str:
         f"key {key} (another machine's; verify there too)" for key in sorted(report.foreign_keys)
     ]
     return "\n".join(lines)
+
+
+def _ran_under_landlock(record: Json) -> bool:
+    traits = traits_of(record["tool"])
+    in_sandbox = bool(traits.changes_workspace or traits.path)
+    return in_sandbox and record["place"].get("sandbox_level") == "landlock"
 
 
 def _is_unsandboxed(record: Json) -> bool:

@@ -35,7 +35,8 @@ class Replay:
         self.loaded = self._load(None)
 
     def judge(self, record: Json) -> GateDecision:
-        place = Place(**{name: record["place"][name] for name in Place.__struct_fields__})
+        facts = {"sandbox_level": "full", **record["place"]}
+        place = Place(**{name: facts[name] for name in Place.__struct_fields__})
         who = (record["binding"], record["tenant"], record["subject"])
         settings = self._settings(place.workspace, *who)
         return judge(Call(record["tool"], record["args"]), settings, place)

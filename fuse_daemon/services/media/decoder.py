@@ -9,7 +9,7 @@ import msgspec
 from fuse_daemon.core.errors import BadRequest, FuseError
 from fuse_sandbox.interpreter import library_mounts
 from fuse_sandbox.process import run_process
-from fuse_sandbox.spec import SandboxError, Spec
+from fuse_sandbox.spec import SandboxError, SandboxLevel, Spec
 
 MAX_MEDIA_BYTES = 32 << 20
 MEDIA_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".pdf")
@@ -29,13 +29,18 @@ class Decoded(msgspec.Struct, frozen=True):
 
 
 async def decode(
-    name: str, data: bytes, *, sandboxed: bool, pages: tuple[int, int] | None = None
+    name: str,
+    data: bytes,
+    *,
+    sandboxed: bool,
+    level: SandboxLevel = "full",
+    pages: tuple[int, int] | None = None,
 ) -> Decoded:
     """`pages` is a PDF's first and last page, with 0 for its end. Without it, a PDF is refused."""
     if len(data) > MAX_MEDIA_BYTES:
         limit = f"{MAX_MEDIA_BYTES >> 20} MiB"
         raise BadRequest(f"{name} is too large: over {limit}. Make a smaller copy, and use that.")
-    spec = Spec(mounts=library_mounts(), enabled=sandboxed)
+    spec = Spec(mounts=library_mounts(), enabled=sandboxed, level=level)
     if (children := _CHILDREN.get(None)) is None:
         _CHILDREN.set(children := anyio.Semaphore(2))
     try:

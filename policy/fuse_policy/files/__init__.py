@@ -24,6 +24,7 @@ class PathChecker(PathResolver):
         self.trusts_sandbox = (
             settings.mode is Mode.AUTO and settings.trust_sandbox and place.sandboxed
         )
+        self._has_mounts = place.sandboxed and place.sandbox_level == "full"
         self._searched: dict[str, Finding | None] = {}
         self._hidden = hidden_rule(settings.hide, place.workspace, place.home)
         self._secrets = (*path_rules("secret", place.home), self._hidden)
@@ -150,17 +151,16 @@ class PathChecker(PathResolver):
                 continue
 
     def _secret_in_tree(self, root: str) -> Finding | None:
-        sandboxed = self.place.sandboxed
         wanted = [rule for rule in self._secrets if not rule.only_when_named]
         for entry in self._walk_through_links(root):
             if entry is None:
                 reason = f"{quote(self.shown(root))} is too large to check for secrets."
-                return None if sandboxed else Finding(Level.GRAY, "large-tree", reason)
+                return None if self._has_mounts else Finding(Level.GRAY, "large-tree", reason)
             path = self.resolve_for_reading(entry.path) if entry.is_symlink() else entry.path
             names = path.split("/") if entry.is_symlink() else [entry.name]
             rule = next((r for r in wanted if r.covers(path, names)), None)
             # The sandbox masks hidden files, so a search passes over them unread.
-            masked = rule and sandboxed and self._hidden.covers(path, names)
+            masked = rule and self._has_mounts and self._hidden.covers(path, names)
             # `git grep` and `git diff` show a tracked file unasked, so a search tells no more.
             if rule and not masked and not (self.trusts_sandbox and self._is_tracked(path)):
                 return _secret(self.shown(path), rule.name, rule.reason)
@@ -200,7 +200,7 @@ class PathChecker(PathResolver):
     def is_private(self, real: str) -> bool:
         """Whether it is in the sandbox's own /tmp, and `trust_sandbox` lets that count."""
         mounted = (*self._writable, self.place.home, self.place.fuse_home)
-        return self.trusts_sandbox and in_private_tmp(real, mounted)
+        return self.trusts_sandbox and self._has_mounts and in_private_tmp(real, mounted)
 
     def _in_fuse_home(self, path: str) -> bool:
         home = self.place.fuse_home

@@ -21,7 +21,7 @@ from fuse_sandbox.git.layout import Layout, locate
 from fuse_sandbox.git.mirror import Mirror
 from fuse_sandbox.git.sides import Side
 from fuse_sandbox.process import run_process
-from fuse_sandbox.spec import Mount, SandboxError, Spec
+from fuse_sandbox.spec import Mount, SandboxError, SandboxLevel, Spec
 
 _INERT = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 _CHECKOUT_SECONDS = 1800
@@ -77,6 +77,7 @@ class ConfinedGit(Struct, frozen=True):
     environment: Mapping[str, str]
     # False if the user has turned the sandbox off. Then no filter runs at all.
     sandboxed: bool
+    level: SandboxLevel = "full"
 
     __repr__ = object.__repr__  # It holds secrets.
 
@@ -110,11 +111,12 @@ class ConfinedGit(Struct, frozen=True):
 
     def _prepare(self, home: Path, writes: bool) -> tuple[Mirror, Spec]:
         layout, given = locate(self.path / ".git"), home / "given"
-        objects = mounts.real_objects(home) if self.sandboxed else layout.common_dir / "objects"
+        mounted = self.sandboxed and self.level == "full"
+        objects = mounts.real_objects(home) if mounted else layout.common_dir / "objects"
         given.mkdir()
         mirror = Mirror.create(layout, home, objects, self.environment)
         mounts.write_user_config(given, mirror.settings, self.environment)
-        if self.sandboxed:
+        if mounted:
             shown = (
                 (Mount.write if writes else Mount.read)(self.path),
                 Mount.read(given, mounts.INSIDE),
@@ -133,4 +135,6 @@ class ConfinedGit(Struct, frozen=True):
         }
         for number, key in enumerate(filters):
             variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": ""}
-        return mirror, Spec(self.path, variables, enabled=False)
+        tree = (Mount.write if writes else Mount.read)(self.path)
+        allowed = (tree, Mount.write(home), Mount.read(objects))
+        return mirror, Spec(self.path, variables, allowed, enabled=self.sandboxed, level=self.level)

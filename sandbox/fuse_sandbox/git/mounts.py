@@ -64,6 +64,7 @@ def write_user_config(
     settings: list[config.Setting],
     environment: Mapping[str, str],
     also_ignored: Sequence[str] = (),
+    seen_at: Path = INSIDE,
 ) -> None:
     """Who the user is and how they like git to behave, without their credentials."""
     own = [setting for setting in settings if not setting.local]
@@ -74,7 +75,7 @@ def write_user_config(
         shutil.copyfile(config.expanded(ignores, environment), folder / "ignore")
     with (folder / "ignore").open("ab") as file:
         file.write(os.fsencode("".join(f"\n{pattern}" for pattern in also_ignored)))
-    values["core.excludesfile"] = [str(INSIDE / "ignore")]
+    values["core.excludesfile"] = [str(seen_at / "ignore")]
     (folder / "config").write_bytes(config.render(values))
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import anyio
 
 from fuse_sandbox import plan
-from fuse_sandbox.process import Script, open_process
+from fuse_sandbox.child import Script
+from fuse_sandbox.process import open_process
 from fuse_sandbox.spec import Mount, Spec
 from fuse_sandbox.view.covers import missing
 

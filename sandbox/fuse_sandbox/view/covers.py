@@ -8,7 +8,8 @@ from pathlib import Path
 import anyio
 
 from fuse_sandbox import plan
-from fuse_sandbox.process import Script, open_process
+from fuse_sandbox.child import Script
+from fuse_sandbox.process import open_process
 from fuse_sandbox.spec import Mount, SandboxError, Spec
 from fuse_sandbox.view.roots import Roots, real
 from fuse_sandbox.view.sockets import host_sockets, is_live

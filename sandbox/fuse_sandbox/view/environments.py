@@ -100,6 +100,12 @@ def _share(home: SandboxHome, environment: Path, may_shadow_programs: bool) -> N
     home.mounts += read_only
     if home.has_programs_in(environment) and not may_shadow_programs:
         return
+    if not home.can_mount:
+        home.warnings.append(
+            f"{environment} is read-only at level landlock. To install into it from the sandbox, "
+            "add it to `permissions.auto.write_roots`."
+        )
+        return
     try:
         copy, is_new = _copy(real(environment), home.state / "environments")
     except (OSError, subprocess.SubprocessError) as error:

@@ -11,6 +11,7 @@ from pathlib import Path
 from fuse_sandbox.plan import Layers, within
 from fuse_sandbox.spec import Mount
 from fuse_sandbox.view.roots import Roots, aliases, is_mountable, real
+from fuse_sandbox.view.variables import CACHE
 
 _MAX_SETTINGS_BYTES = 8 << 20
 
@@ -25,7 +26,10 @@ class SandboxHome:
         state: Path,
         toolchains: Iterable[Mount],
         is_secret: Callable[[str], bool],
+        can_mount: bool = True,
     ) -> None:
+        # Without mounts, a stand-in is only a link in the sandbox's own HOME.
+        self.can_mount = can_mount
         self.roots, self.environment, self.state = roots, environment, state
         self.mounts = list(toolchains)
         self.variables: dict[str, str] = {}
@@ -54,6 +58,8 @@ class SandboxHome:
 
     def private_folder(self, name: str, path: Path) -> bool:
         """An empty folder at first, which is kept for the project."""
+        if not self.can_mount:
+            return False
         (source := self.state / "stores" / name).mkdir(parents=True, exist_ok=True)
         return self.stand_in(source, path)
 
@@ -61,6 +67,11 @@ class SandboxHome:
         """It is written anew for each sandbox, without any line that holds a secret."""
         if not (text := "".join(f"{line}\n" for line in lines if not self._is_secret(line))):
             return False
+        if not self.can_mount:
+            if self.roots.home not in path.parents:
+                self.warnings.append(f"At level landlock, tools do not get your {path.name}.")
+                return False
+            text = text.replace(str(CACHE), str(self.state / "cache"))
         source = self.state / "settings" / "-".join(path.parts[-2:]).strip("/")
         source.parent.mkdir(exist_ok=True)
         temporary = source.with_name(os.urandom(6).hex())

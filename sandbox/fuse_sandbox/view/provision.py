@@ -24,9 +24,11 @@ def provision(
     is_secret: Callable[[str], bool],
     *,
     may_shadow_programs: bool,
+    can_mount: bool = True,
 ) -> SandboxHome:
     """Blocking."""
-    home = SandboxHome(roots, environment, state, toolchain_mounts(roots, environment), is_secret)
+    toolchains = toolchain_mounts(roots, environment)
+    home = SandboxHome(roots, environment, state, toolchains, is_secret, can_mount)
     _provide_browsers(home)
     provide_pre_commit(home)
     projects, installs = find_projects(roots)
@@ -37,9 +39,11 @@ def provision(
     return home
 
 
-def system_browser_mounts() -> list[Mount]:
+def system_browser_mounts(*, can_mount: bool = True) -> list[Mount]:
     if not _CHROMIUM_SETTINGS.is_dir():
         return []
+    if not can_mount:
+        return [Mount.read(_CHROMIUM_SETTINGS)]
     own = [Mount.read(file) for file in _CHROMIUM_SETTINGS.iterdir() if file.is_file()]
     return [*own, Mount.read(_CHROMIUM_FLAGS, _CHROMIUM_SETTINGS / "fuse")]
 

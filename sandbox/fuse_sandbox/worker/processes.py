@@ -32,6 +32,14 @@ def harden(max_processes: int) -> None:
         sys.exit("the worker could not protect itself")
 
 
+def open_to_monitor() -> None:
+    """At the Landlock level, the monitor must see a process's files to set a mode for it."""
+    if sys.platform == "linux" and os.getppid() != 1:
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
+
+
 def tag_next_command(tag: int) -> None:
     """Unlike a variable or a session, a limit is inherited through `env -i` and `setsid`."""
     import resource

@@ -24,6 +24,7 @@ from fuse_sandbox.worker.processes import (
     kill,
     kill_command,
     kill_offspring,
+    open_to_monitor,
     tag_next_command,
 )
 from fuse_sandbox.worker.search import grep, list_directory, names
@@ -176,6 +177,8 @@ class Worker:
             os.setsid()
             os.dup2(end, 1)
             os.close(0)
+            if function in (write, edit, patch):
+                open_to_monitor()
             # A search asks git, which must find the same settings as in a command.
             os.environ.update(variables)
             try:

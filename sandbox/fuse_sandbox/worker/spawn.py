@@ -4,10 +4,10 @@ import _signal  # type: ignore[import-not-found]
 import os
 
 from fuse_sandbox.worker.processes import kill
+from fuse_sandbox.worker.terminals import monitor, open_terminal, start_on
 
 NO_INPUT, PIPE, TERMINAL = "none", "pipe", "terminal"
 INTERRUPT, END_OF_INPUT = b"\x03", b"\x04"
-_ROWS, _COLUMNS = 50, 200
 
 
 class JobInput:
@@ -53,7 +53,7 @@ def spawn(
     bash: str, command: str, variables: dict[str, str], stdin: str
 ) -> tuple[int, int, JobInput | None]:
     """The process, the descriptor that its output comes from, and its input."""
-    output, far_output = _open_terminal() if stdin == TERMINAL else os.pipe()
+    output, far_output = open_terminal() if stdin == TERMINAL else os.pipe()
     opened, kept = [output, far_output], []
     try:
         source: tuple[object, ...] = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
@@ -65,14 +65,18 @@ def spawn(
         elif stdin == PIPE:
             opened += os.pipe()
             source = (os.POSIX_SPAWN_DUP2, opened[-2], 0)
-        pid = os.posix_spawn(
-            bash,
-            ["bash", "--noprofile", "--norc", "-c", "--", command],
-            variables,
-            file_actions=[source, *((os.POSIX_SPAWN_DUP2, printed_to, to) for to in (1, 2))],
-            setsid=True,
-            setsigdef=(_signal.SIGPIPE, _signal.SIGXFSZ),
-        )
+        argv = ["bash", "--noprofile", "--norc", "-c", "--", command]
+        if stdin == TERMINAL and monitor:
+            pid = start_on(far_output, bash, argv, variables)
+        else:
+            pid = os.posix_spawn(
+                bash,
+                argv,
+                variables,
+                file_actions=[source, *((os.POSIX_SPAWN_DUP2, printed_to, to) for to in (1, 2))],
+                setsid=True,
+                setsigdef=(_signal.SIGPIPE, _signal.SIGXFSZ),
+            )
         if stdin == NO_INPUT:
             kept = [output]
             return pid, output, None
@@ -84,11 +88,3 @@ def spawn(
         for descriptor in opened:
             if descriptor not in kept:
                 os.close(descriptor)
-
-
-def _open_terminal() -> tuple[int, int]:
-    import termios
-
-    near, far = os.openpty()
-    termios.tcsetwinsize(far, (_ROWS, _COLUMNS))
-    return near, far

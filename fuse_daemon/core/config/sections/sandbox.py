@@ -1,5 +1,7 @@
 """`sandbox`."""
 
+from typing import Literal
+
 from fuse_daemon.core.config.fields import (
     AbsolutePath,
     Glob,
@@ -19,6 +21,7 @@ class NetworkSection(Section):
 
 class SandboxSection(Section):
     enabled: bool = True
+    level: Literal["full", "landlock"] = "full"
     read_roots: tuple[AbsolutePath, ...] = ()
     pass_env: tuple[VariableName, ...] = ()
     hide: tuple[Glob, ...] = (".env", ".env.*")
