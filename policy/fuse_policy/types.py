@@ -87,6 +87,8 @@ class Settings(Struct, frozen=True):
     brokered_hosts: tuple[Pattern, ...] = ()
     # The variables that hold a placeholder in the sandbox, and so no secret.
     placeholders: tuple[str, ...] = ()
+    # Those of `sandbox.pass_env`, which may hold one.
+    passed_variables: tuple[str, ...] = ()
     harmless_tools: tuple[Pattern, ...] = ()
     private_hosts: tuple[str, ...] = ()
     write_roots: tuple[str, ...] = ()

@@ -69,6 +69,26 @@ def trusted(gate, command, **fields):
     return gate.bash(command, trust_sandbox=True, **fields).verdict
 
 
+def test_a_tracked_npmrc_is_read_unasked(gate):
+    shutil.rmtree(gate.workspace / ".git")
+    gate.add(".npmrc", "src/.npmrc")
+    git(gate, "init")
+    git(gate, "add", ".npmrc")
+    assert trusted(gate, "cat .npmrc") == "allow"
+    assert gate.call("read_file", {"path": ".npmrc"}, trust_sandbox=True).verdict == "allow"
+    assert gate.bash("cat .npmrc").verdict == trusted(gate, "cat .npmrc", hide=[".npmrc"]) == "ask"
+    for command in ("cat src/.npmrc", "cat ~/.npmrc", "echo a >> .npmrc"):
+        assert trusted(gate, command) == "ask", command
+
+
+def test_an_environment_file_for_tests_is_made_but_not_replaced(gate):
+    write = {"path": ".env.test"}
+    assert gate.call("write_file", write, trust_sandbox=True).verdict == "allow"
+    assert gate.call("write_file", write).verdict == "ask"
+    gate.add(".env.test")
+    assert gate.call("write_file", write, trust_sandbox=True).verdict == "ask"
+
+
 def test_the_project_is_copied_to_the_private_tmp_past_its_hidden_files(gate):
     gate.add(".env")
     assert trusted(gate, "cp -r . /tmp/fuse-test-copy") == "allow"
@@ -94,3 +114,8 @@ def test_only_a_branch_that_does_not_exist_is_reset_unasked(gate):
         "git branch -m loose new && git checkout -B new",
     ):
         assert trusted(gate, command) == "ask", command
+
+
+def test_searching_the_environment_asks_if_it_may_hold_a_secret(gate):
+    assert trusted(gate, "env | grep URL") == "allow"
+    assert trusted(gate, "env | grep URL", passed_variables=["DATABASE_URL"]) == "ask"

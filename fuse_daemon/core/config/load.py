@@ -149,6 +149,7 @@ class LoadedConfig(Struct, frozen=True):
             fetch_ask=self._patterns("permissions", "auto", "fetch_ask"),
             network_allow=self._patterns("sandbox", "network", "allow"),
             placeholders=tuple(entry.env for entry in self.config.credentials.values()),
+            passed_variables=sandbox.pass_env,
             brokered_hosts=tuple(map(Pattern, (*sandbox.network.read_only, *brokered))),
             harmless_tools=harmless,
             private_hosts=self.config.research.private_hosts,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from fuse_policy.bash.step import CommandStep, Execution
 from fuse_policy.files.tracked import lacks_branch
+from fuse_policy.programs.effects import SECRET_VARIABLE
 
 _VALUE = r"\$(?:\w+|\{\w+(?::?[-+]\w*)?\})"
 _IS_SET = rf'(?:! )?-[nz] "{_VALUE}"'
@@ -18,6 +19,7 @@ _PRESENCE_TEST = re.compile(
 _SHOWS_OPERANDS = re.compile(
     r"(?:set|sh)(?: +[-+]?\w+){0,8} +-\w*x|xtrace|(?:test|\[) *\( *\)|\b(?:function|alias|enable)\b"
 )
+_SEARCH = re.compile(r"e?grep (?:-[iEFw]+ )*(\^?\w+=?(?:\\?\|\^?\w+=?)*)")
 _RESET_BRANCH = re.compile(
     r"git (?:checkout (?:-q )?-B|switch (?:-q )?-C) (\w[\w./-]*)(?: \w[\w./~^-]*)?(?: -q)?"
 )
@@ -29,6 +31,8 @@ def exempt(command: str, steps: Sequence[CommandStep]) -> None:
         rules = {finding.rule for finding in step.findings}
         if "secret-variable" in rules and _only_tests_presence(step, command):
             _withdraw(step, "secret-variable", "It only tests whether a variable is set.")
+        if "print-environment" in rules and _searches_plain_environment(steps, at, command):
+            _withdraw(step, "print-environment", "The sandbox's environment holds no secret.")
         if "git-discard-all" in rules and all(
             _makes_branch(run, steps[:at], command) for run in step.runs
         ):
@@ -46,6 +50,22 @@ def _only_tests_presence(step: CommandStep, command: str) -> bool:
         bool(_PRESENCE_TEST.fullmatch(" ".join(word.raw for word in step.words)))
         and not step.redirects
         and not _SHOWS_OPERANDS.search(command)
+    )
+
+
+def _searches_plain_environment(steps: Sequence[CommandStep], at: int, command: str) -> bool:
+    """`env | grep WORD`. Only `pass_env` or a sourced file can put a secret there."""
+    step = steps[at]
+    if at + 1 == len(steps) or step.runs[0].effects.settings.passed_variables:
+        return False
+    following = steps[at + 1]
+    search = _SEARCH.fullmatch(" ".join(word.text for word in following.words))
+    return (
+        step.text in ("env", "printenv")
+        and command[step.span[1] : following.span[0]].strip() == "|"
+        and search is not None
+        and not SECRET_VARIABLE.search(search[1].upper())
+        and not any(word.text in ("source", ".") for each in steps for word in each.words[:1])
     )
 
 

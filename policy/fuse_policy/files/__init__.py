@@ -1,6 +1,7 @@
 """Judges reads and writes by where they would really land. Looks at names, never at contents."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Container, Iterator
 from functools import cached_property
@@ -14,6 +15,7 @@ from fuse_policy.types import Concern, Mode, Place, Settings
 
 MAX_TREE_ENTRIES = 2_000
 _STEPS_PER_INDEX_READ = 50
+_TEST_ENVIRONMENT = re.compile(r"\.env\.(?:test|testing|e2e|ci)(?:\.local)?|test\.env")
 _NOT_ENTERED = frozenset((".git", "node_modules", "__pycache__", ".venv", "site-packages"))
 
 
@@ -38,6 +40,8 @@ class PathChecker(PathResolver):
         real, written = self.resolve_for_reading(path), os.path.normpath(path)
         if self.is_private(real) and (real == "/tmp" or not os.path.lexists(real)):
             return None  # It holds only what commands put there.
+        if self._is_shared_settings(real) and self._is_shared_settings(written):
+            return None
         finding = self._secret(written) or (self._secret(real) if real != written else None)
         if finding or not tree:
             return finding
@@ -71,7 +75,8 @@ class PathChecker(PathResolver):
         ):
             return Finding(Level.GRAY, "git-mirror", f"{name} is in the sandbox's copy of `.git`.")
         for candidate in (os.path.normpath(path), real):
-            if finding := self._protected(candidate) or self._secret(candidate):
+            named = os.path.dirname(candidate) if self._is_new_for_tests(candidate) else candidate
+            if finding := self._protected(candidate) or self._secret(named):
                 return finding
         if not any(inside(real, root) for root in self.roots):
             return Finding(Level.ASK, "outside-write-roots", f"{name} is outside the write roots.")
@@ -178,6 +183,28 @@ class PathChecker(PathResolver):
                     covered = any(map(_NOT_ENTERED.isdisjoint, ways))
                     if inside(target, self.place.workspace) and not covered:
                         tops.append(target)
+
+    def _is_shared_settings(self, path: str) -> bool:
+        """A project's own `.npmrc`, which everyone who clones it can read."""
+        folder, name = os.path.split(path)
+        return (
+            self.trusts_sandbox
+            and name == ".npmrc"
+            and folder != self.place.home
+            and inside(folder, self.place.workspace)
+            and not self._secret(folder)
+            and not self._covering((self._hidden,), path)
+            and self._is_tracked(path)
+        )
+
+    def _is_new_for_tests(self, path: str) -> bool:
+        """It has no secret to lose, and unlike `.env.local` only a run of the tests loads it."""
+        return (
+            self.trusts_sandbox
+            and bool(_TEST_ENVIRONMENT.fullmatch(os.path.basename(path)))
+            and inside(path, self.place.workspace)
+            and not os.path.lexists(path)
+        )
 
     def _is_tracked(self, real: str) -> bool:
         self.budget.spend(_STEPS_PER_INDEX_READ)
