@@ -183,9 +183,10 @@ class PreparedLoop(Struct, frozen=True):
         )
         agents = AgentRoster()
         user = UserPresence(self.loop_request.terminal, gate.approvals.asks, journal.is_observed)
-        features = _features(context, environment, user, gate, agents, not self._serves_tools)
+        one_shot, has_model = not self.loop_request.interactive, not self._serves_tools
+        features = _features(context, environment, user, gate, agents, has_model, one_shot)
         # Before the features, so that it closes after the last of their changes.
-        trees = WorkTrees(context, one_shot=not self.loop_request.interactive)
+        trees = WorkTrees(context, one_shot)
         extensions: list[LoopExtension] = [scratch, trees, *features]
         plan_mode = PlanMode(gate, context, lambda: gate.answers in _ATTENDED)
         if not self._serves_tools:
@@ -300,9 +301,10 @@ def _features(
     gate: LoopGate,
     agents: AgentRoster,
     has_model: bool,
+    one_shot: bool,
 ) -> Iterator[LoopExtension]:
     """One line for each feature. Their hooks run in this order, and they close in reverse."""
-    workspace = Workspace(context)
+    workspace = Workspace(context, one_shot=one_shot)
     files = RepositoryFiles(context, workspace)
     trust = TrustWatch(context.fuse_home, context.workspace, environment.trust)
     if flow := gate.flow:

@@ -57,3 +57,17 @@ def test_the_model_hears_once_of_each_jobs_end(fuse, model):
     results = [each["content"] for each in messages if each["role"] == "tool"]
     assert "Job 2 has ended, and its output is gone" in results[-2]
     assert "Started job 4" in results[-1]
+
+
+def test_a_task_tells_in_one_notice_what_its_end_stopped(fuse, model):
+    fuse.configure(permissions=AUTO)
+    model.script(
+        call("bash", command="sleep 998", background=True),
+        call("bash", command='sleep 997 > "$TMPDIR/log" 2>&1 & until [ -e /tmp/log ]; do :; done'),
+        call("write_file", path=".env.test", content="A=1\n"),
+        say("done"),
+    )
+    stderr = fuse.run("go").stderr
+    (notice,) = [line for line in stderr.splitlines() if "in the background" in line]
+    assert "`sleep 998`, `sleep 997`." in notice
+    assert (fuse.workspace / ".env.test").read_text() == "A=1\n"

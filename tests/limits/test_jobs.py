@@ -8,7 +8,7 @@ from fuse_daemon.core.errors import LimitReached, NotFound
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.features.workspace.job import BackgroundJob
-from fuse_daemon.features.workspace.jobs import JobTable
+from fuse_daemon.features.workspace.jobs import JobTable, stopped_notice
 from fuse_daemon.features.workspace.live_output import LiveOutput
 
 pytestmark = pytest.mark.anyio
@@ -36,6 +36,8 @@ async def test_a_seventeenth_running_job_is_refused(context):
         table.start(new_job(), None)
     with pytest.raises(LimitReached, match="16 jobs are running"):
         table.start(new_job(), None)
+    assert stopped_notice(table.running_commands()).count("`serve`") == 5
+    assert "and 11 more" in stopped_notice(table.running_commands())
 
 
 async def test_only_the_latest_jobs_are_kept_and_those_that_run(context):

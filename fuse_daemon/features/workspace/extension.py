@@ -27,7 +27,7 @@ from fuse_daemon.features.workspace.file_tools import (
 )
 from fuse_daemon.features.workspace.files import WorkspaceFiles
 from fuse_daemon.features.workspace.job_tool import JobTool
-from fuse_daemon.features.workspace.jobs import JobTable
+from fuse_daemon.features.workspace.jobs import JobTable, stopped_notice
 from fuse_daemon.features.workspace.layout import SandboxLayout, lay_out, repository_top
 from fuse_daemon.features.workspace.patch_tool import ApplyPatch
 from fuse_daemon.features.workspace.port_offers import PortOffers
@@ -38,7 +38,10 @@ _WARM_UP_SECONDS = 0.25
 
 
 class Workspace(LoopExtension):
-    def __init__(self, context: LoopContext, *, stdio: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self, context: LoopContext, *, stdio: tuple[int, ...] = (), one_shot: bool = False
+    ) -> None:
+        self._one_shot = one_shot
         self.root = repository_top(context)
         self.context = context
         self._shared: list[Path] = []
@@ -107,6 +110,8 @@ class Workspace(LoopExtension):
 
     async def aclose(self) -> None:
         self._warming.cancel()
+        if self._one_shot:
+            await self._report_still_running()
         await self._job_table.aclose()
         await self._host.aclose()
         await self._supervisor.aclose()
@@ -149,6 +154,12 @@ class Workspace(LoopExtension):
         return [
             job for supervisor in {self._supervisor, self._host} for job in await supervisor.jobs()
         ]
+
+    async def _report_still_running(self) -> None:
+        with suppress(FuseError):
+            started = [self.context.secrets.redact(job.command) for job in await self._jobs()]
+            if commands := [*self._job_table.running_commands(), *started]:
+                await self.context.notice(stopped_notice(commands))
 
     async def _list_jobs(self, _: Json) -> Json:
         jobs = [{"pid": job.pid, "command": job.command} for job in await self._jobs()]

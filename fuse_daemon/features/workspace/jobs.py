@@ -7,11 +7,13 @@ from fuse_daemon.core.events import Draft, Event, Json
 from fuse_daemon.core.payloads import JobEnded, JobStarted
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.features.workspace.job import BackgroundJob
+from fuse_proto.text import one_line
 from fuse_sandbox.live import Sandbox
 
 MAX_RUNNING = 16
 MAX_KEPT = 64
 _COMMAND_CHARACTERS = 200
+_NAMED_IN_NOTICE = 5
 _LOST = "was stopped, as fuse finished or went idle"
 
 
@@ -28,6 +30,9 @@ class JobTable:
     @property
     def busy(self) -> bool:
         return bool(self._running)
+
+    def running_commands(self) -> list[str]:
+        return [self._shown(job) for job in self._running]
 
     def observe(self, event: Event) -> None:
         match data := event.data:
@@ -94,3 +99,12 @@ class JobTable:
 
     def _shown(self, job: BackgroundJob) -> str:
         return self._context.secrets.redact(job.command)[:_COMMAND_CHARACTERS]
+
+
+def stopped_notice(commands: list[str]) -> str:
+    named = ", ".join(f"`{one_line(command)}`" for command in commands[:_NAMED_IN_NOTICE])
+    more = f" and {len(commands) - _NAMED_IN_NOTICE} more" if commands[_NAMED_IN_NOTICE:] else ""
+    return (
+        f"The task's end stopped what still ran in the background: {named}{more}. "
+        "In `fuse shell`, it would go on between requests."
+    )
