@@ -1,16 +1,12 @@
 """What a sandbox may see and reach. Whatever a spec does not name is absent."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct, field
 
-from fuse_sandbox.egress.guard import ConnectionGuard, Target
-
-if TYPE_CHECKING:
-    from fuse_sandbox.egress.broker.host import BrokeredHost
-    from fuse_sandbox.egress.port_forwarder import PortForwarder
+from fuse_sandbox.egress.network import Network
 
 # On the sandbox's own loopback.
 PROXY_PORT = 19128
@@ -60,23 +56,6 @@ class Mount(Struct, frozen=True):
     def link(cls, destination: Path, name: Path) -> "Mount":
         """A symbolic link. It is left out where it would be made among the host's files."""
         return cls("link", destination, name)
-
-
-class Network(Struct, frozen=True):
-    # Gets the port that a connection comes from, or 0 for none in particular.
-    guard_for: Callable[[int], Awaitable[ConnectionGuard]]
-    # Exact `host` or `host:port` entries that may lead to a private address.
-    private: tuple[str, ...] = ()
-    # Variables such as HTTPS_PROXY and NO_PROXY.
-    upstream: Mapping[str, str] = field(default_factory=dict)
-    host_ports: tuple[int, ...] = ()
-    publish_ports: tuple[int, ...] = ()
-    # Returns nothing for a host whose connections pass unopened.
-    brokered: Callable[[Target], "BrokeredHost | None"] = lambda target: None
-    # Gets what opens further ports, once those above are open.
-    on_ready: Callable[["PortForwarder"], None] = lambda forwarder: None
-
-    __repr__ = object.__repr__  # It holds secrets.
 
 
 class Spec(Struct, frozen=True):

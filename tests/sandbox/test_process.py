@@ -7,10 +7,11 @@ import pytest
 from fuse_daemon.core.errors import FuseError
 from fuse_sandbox import live, process
 from fuse_sandbox.egress.guard import HostFilter
+from fuse_sandbox.egress.network import Network
 from fuse_sandbox.interpreter import library_mounts
 from fuse_sandbox.live import Sandbox, SandboxEnded
 from fuse_sandbox.process import run_process
-from fuse_sandbox.spec import Mount, Network, SandboxError, SandboxUnavailable, Spec
+from fuse_sandbox.spec import Mount, SandboxError, SandboxUnavailable, Spec
 from tests.support.sandbox import open_sandbox
 from tests.support.workspace import put, web_server
 

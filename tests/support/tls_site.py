@@ -12,7 +12,7 @@ import zipfile
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
-from fuse_sandbox.egress.broker.authority import Authority
+from fuse_sandbox.egress.authority import Authority
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):

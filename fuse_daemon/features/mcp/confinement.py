@@ -15,8 +15,9 @@ from fuse_daemon.features.mcp.program import code_mounts, hidden_paths, installe
 from fuse_policy.patterns import match_host
 from fuse_policy.types import Pattern
 from fuse_sandbox.egress.guard import HostFilter
+from fuse_sandbox.egress.network import Network
 from fuse_sandbox.plan import is_system, within
-from fuse_sandbox.spec import SYSTEM_PATH, Mount, Network, Spec
+from fuse_sandbox.spec import SYSTEM_PATH, Mount, Spec
 from fuse_sandbox.tables import table
 
 _GRANT_HINT = (

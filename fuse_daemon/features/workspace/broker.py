@@ -13,11 +13,11 @@ from fuse_daemon.features.workspace.layout import SandboxLayout
 from fuse_daemon.features.workspace.tokens import TokenSource
 from fuse_policy.patterns import match_host
 from fuse_policy.types import Pattern
-from fuse_sandbox.egress.broker import trust
-from fuse_sandbox.egress.broker.authority import Authority
-from fuse_sandbox.egress.broker.host import BrokeredCredential, BrokeredHost
+from fuse_sandbox.egress.authority import Authority
+from fuse_sandbox.egress.brokered_host import BrokeredCredential, BrokeredHost
 from fuse_sandbox.egress.guard import Target
 from fuse_sandbox.egress.messages import ProxyRefusal
+from fuse_sandbox.view import broker_trust
 
 
 class Broker:
@@ -28,7 +28,7 @@ class Broker:
         self._read_only = [Pattern(host) for host in context.config.sandbox.network.read_only]
         self._writable: list[Path] = []
         self._credentials: list[tuple[list[Pattern], BrokeredCredential]] = []
-        self._placeholders: list[trust.Placeholder] = []
+        self._placeholders: list[broker_trust.Placeholder] = []
         for name, entry in context.config.credentials.items():
             # It is no secret, and worth nothing outside this sandbox.
             text = f"fuse-placeholder-{name}"
@@ -38,7 +38,7 @@ class Broker:
             )
             self._credentials.append(([*map(Pattern, entry.hosts)], credential))
             self._placeholders.append(
-                trust.Placeholder(text, entry.env, entry.hosts, entry.username)
+                broker_trust.Placeholder(text, entry.env, entry.hosts, entry.username)
             )
 
     def host_for(self, target: Target) -> BrokeredHost | None:
@@ -56,7 +56,7 @@ class Broker:
         """Adds the authority and the placeholders to a sandbox. Blocking."""
         spec, certificate = layout.spec, self._authority.certificate
         self._writable += layout.roots.writable
-        mounts, variables = trust.provide(
+        mounts, variables = broker_trust.provide(
             self._folder, certificate, self._placeholders, spec.environment
         )
         environment = {**spec.environment, **variables}

@@ -22,12 +22,12 @@ from fuse_daemon.features.workspace.layout import SandboxLayout
 from fuse_policy.connections import LOOPBACK
 from fuse_sandbox.clock import Clock
 from fuse_sandbox.egress.guard import BrokeredRequest, ConnectionGuard, Target
+from fuse_sandbox.egress.network import Network, PortOpener
 from fuse_sandbox.live import COMMAND_TAG, Sandbox
-from fuse_sandbox.spec import PROXY_PORT, Network
+from fuse_sandbox.spec import PROXY_PORT
 
 if TYPE_CHECKING:
     from fuse_daemon.features.workspace.broker import Broker
-    from fuse_sandbox.egress.port_forwarder import PortForwarder
 
 _START_SECONDS = 30
 _log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class Egress:
         self.command_listeners: list[Callable[[Sandbox], None]] = []
         # Those of the loop's other sandboxes, in which a repository's MCP servers run.
         self.siblings: list[Egress] = []
-        self._forwarder: PortForwarder | None = None
+        self._forwarder: PortOpener | None = None
         self._forwarder_ready: anyio.Event | None = None
         self._tags = itertools.count(1)
         # By tag: the running commands, and the finished ones that may have left a job.
@@ -82,7 +82,7 @@ class Egress:
         """Blocking."""
         return self._broker.equip(layout) if self._broker else layout
 
-    async def forwarder(self) -> "PortForwarder":
+    async def forwarder(self) -> PortOpener:
         """That of the sandbox in use. Raises OSError."""
         with anyio.fail_after(_START_SECONDS):
             while not self._forwarder:
@@ -168,7 +168,7 @@ class Egress:
                     paused.enter_context(guard.clock.paused())
             yield
 
-    def _keep_forwarder(self, forwarder: "PortForwarder") -> None:
+    def _keep_forwarder(self, forwarder: PortOpener) -> None:
         self._forwarder = forwarder
         if self._forwarder_ready:
             self._forwarder_ready.set()

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from fuse_daemon.core.errors import BadRequest, NotFound
 from fuse_daemon.core.repository import repository_root
 from fuse_daemon.engine.context import LoopContext
+from fuse_sandbox.egress.network import Network
 from fuse_sandbox.plan import within
-from fuse_sandbox.spec import Mount, Network, Spec
+from fuse_sandbox.spec import Mount, Spec
 from fuse_sandbox.view.mirrors import mirrors
 from fuse_sandbox.view.provision import provision, system_browser_mounts
 from fuse_sandbox.view.roots import (

@@ -21,7 +21,7 @@ from msgspec import Struct
 from fuse_sandbox.addresses import is_public
 from fuse_sandbox.egress.guard import ConnectionGuard, Target
 from fuse_sandbox.egress.messages import Headers, HttpStream, ProxyRefusal
-from fuse_sandbox.spec import Network
+from fuse_sandbox.egress.network import Network
 
 SECONDS = 30
 _HOSTS_FILE = Path("/etc/hosts")

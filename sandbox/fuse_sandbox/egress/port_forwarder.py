@@ -16,8 +16,8 @@ from anyio.abc import SocketAttribute, SocketListener, SocketStream
 
 from fuse_sandbox.egress import proxy
 from fuse_sandbox.egress.guard import ConnectionGuard
+from fuse_sandbox.egress.network import Network
 from fuse_sandbox.egress.relay import BROKEN, relay
-from fuse_sandbox.spec import Network
 
 MAX_CONNECTIONS = 128
 _ANSWER_SECONDS = 30

@@ -22,9 +22,9 @@ from fuse_sandbox.egress.messages import (
     relayed,
     report,
 )
+from fuse_sandbox.egress.network import Network
 from fuse_sandbox.egress.relay import relay
 from fuse_sandbox.egress.request import parse_authority, parse_url
-from fuse_sandbox.spec import Network
 
 if TYPE_CHECKING:
     from fuse_sandbox.egress.broker.session import BrokerSession

@@ -18,6 +18,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fuse_sandbox.egress.guard import HostFilter
+from fuse_sandbox.egress.network import Network
 from fuse_sandbox.git import (
     GitError,
     config,
@@ -35,7 +36,7 @@ from fuse_sandbox.git.rules import without_credentials
 from fuse_sandbox.git.settings import UNCONFIRMED
 from fuse_sandbox.git.transfer import Transfer
 from fuse_sandbox.process import Finished, run_process
-from fuse_sandbox.spec import Mount, Network, SandboxError, Spec
+from fuse_sandbox.spec import Mount, SandboxError, Spec
 
 _INSIDE = Path("/run/fuse-remote")
 _MAX_ERRORS = 32 << 10

@@ -14,10 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuse_sandbox.egress.broker import checks, rules
-from fuse_sandbox.egress.broker.host import BrokeredCredential
 from fuse_sandbox.egress.broker.logins import take_logins
 from fuse_sandbox.egress.broker.reads import purpose_of_post
 from fuse_sandbox.egress.broker.scrub import Scrubber
+from fuse_sandbox.egress.brokered_host import BrokeredCredential
 from fuse_sandbox.egress.guard import Target
 from fuse_sandbox.egress.messages import ProxyRefusal
 

@@ -11,12 +11,12 @@ import h11
 from anyio.abc import SocketAttribute
 
 from fuse_sandbox.egress import dial
-from fuse_sandbox.egress.broker.host import BrokeredHost
 from fuse_sandbox.egress.broker.tls import TlsStream
+from fuse_sandbox.egress.brokered_host import BrokeredHost
 from fuse_sandbox.egress.guard import BrokeredRequest, ConnectionGuard, Target
 from fuse_sandbox.egress.messages import Headers, HttpStream, ProxyRefusal
+from fuse_sandbox.egress.network import Network
 from fuse_sandbox.egress.relay import BROKEN
-from fuse_sandbox.spec import Network
 
 
 class StaleConnection(OSError):

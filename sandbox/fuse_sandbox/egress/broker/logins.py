@@ -8,8 +8,8 @@ from contextlib import suppress
 from msgspec import Struct
 
 from fuse_sandbox.egress.broker.checks import OTHER_LOGIN, header_name
-from fuse_sandbox.egress.broker.host import BrokeredCredential
 from fuse_sandbox.egress.broker.rules import pattern
+from fuse_sandbox.egress.brokered_host import BrokeredCredential
 from fuse_sandbox.egress.messages import Headers, ProxyRefusal
 
 _VALUE = re.compile(rb"((?:[A-Za-z-]{1,12} +)?)(\S+)")

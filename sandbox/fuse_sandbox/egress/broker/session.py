@@ -17,11 +17,11 @@ from msgspec.structs import replace
 from fuse_sandbox.egress import dial
 from fuse_sandbox.egress.broker import checks
 from fuse_sandbox.egress.broker.connection import HostConnection, StaleConnection
-from fuse_sandbox.egress.broker.host import BrokeredCredential, BrokeredHost
 from fuse_sandbox.egress.broker.logins import LoginHeader, take_logins
 from fuse_sandbox.egress.broker.reads import RequestPurpose, purpose_of_post
 from fuse_sandbox.egress.broker.scrub import Scrubber
 from fuse_sandbox.egress.broker.tls import TlsStream
+from fuse_sandbox.egress.brokered_host import BrokeredCredential, BrokeredHost
 from fuse_sandbox.egress.guard import BrokeredRequest, ConnectionGuard, Target
 from fuse_sandbox.egress.messages import (
     FAILURES,
@@ -33,8 +33,8 @@ from fuse_sandbox.egress.messages import (
     relayed,
     report,
 )
+from fuse_sandbox.egress.network import Network
 from fuse_sandbox.egress.relay import BROKEN
-from fuse_sandbox.spec import Network
 
 # How much of a body is read before the decision. A longer one counts as a write.
 MAX_INSPECTED = 2 << 20

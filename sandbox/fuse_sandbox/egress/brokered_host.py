@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import Struct
 
-from fuse_sandbox.egress.broker.authority import Authority
+from fuse_sandbox.egress.authority import Authority
 
 
 class BrokeredCredential(Struct, frozen=True):
