@@ -21,7 +21,7 @@ from fuse_policy.programs import (
 )
 from fuse_policy.programs.effects import Effects
 from fuse_policy.programs.guesses import UNKNOWN_PART
-from fuse_policy.programs.table import CommandLine, Program, programs, read_command_line
+from fuse_policy.programs.table import CommandLine, ProgramEntry, programs, read_command_line
 from fuse_policy.restrictions import may_match_once_complete
 from fuse_policy.types import Layer
 
@@ -86,7 +86,7 @@ def spellings(name: str, arguments: Sequence[Argument]) -> list[str]:
 
 
 def _apply(
-    effects: Effects, name: str, program: Program | None, arguments: Sequence[Argument]
+    effects: Effects, name: str, program: ProgramEntry | None, arguments: Sequence[Argument]
 ) -> None:
     if program is None:
         effects.gray("unknown-program", f"It is not known what {quote(name)} would do.")

@@ -13,7 +13,7 @@ from fuse_policy.arguments import Argument
 _TAKES_A_GLOB = ("--include=", "--exclude=", "--exclude-dir=", "--glob=")
 
 
-class Program(Struct, frozen=True):
+class ProgramEntry(Struct, frozen=True):
     reason: str
     # Each flag as typed, with "" for no value, "=" for one, or "?" for an attached one.
     flags: Mapping[str, str]
@@ -32,7 +32,7 @@ class Program(Struct, frozen=True):
 
 class CommandLine(Struct):
     name: str
-    program: Program
+    program: ProgramEntry
     arguments: Sequence[Argument]
     flags: list[tuple[str, Argument]] = field(default_factory=list)
     operands: list[Argument] = field(default_factory=list)
@@ -47,8 +47,8 @@ class CommandLine(Struct):
 
 
 @cache
-def programs(table: str) -> dict[str, Program]:
-    found: dict[str, Program] = {}
+def programs(table: str) -> dict[str, ProgramEntry]:
+    found: dict[str, ProgramEntry] = {}
     for key, entry in rules.load(table).items():
         flags = {
             f"-{letter}": {"": "", ":": "=", "::": "?"}[colons]
@@ -58,7 +58,7 @@ def programs(table: str) -> dict[str, Program]:
             flags[f"--{flag.rstrip('=?')}"] = flag[-1] if flag[-1] in "=?" else ""
         if table == "git":
             del flags["--help"]  # It starts a manual viewer.
-        program = Program(
+        program = ProgramEntry(
             entry["reason"],
             flags,
             {f: role for role, names in entry.get("values", {}).items() for f in names.split()},
@@ -84,7 +84,9 @@ def trusted_names() -> frozenset[str]:
     return frozenset(table).union(*(program.starts for program in table.values()))
 
 
-def read_command_line(name: str, program: Program, arguments: Sequence[Argument]) -> CommandLine:
+def read_command_line(
+    name: str, program: ProgramEntry, arguments: Sequence[Argument]
+) -> CommandLine:
     """Splits flags from operands as GNU getopt does, but an abbreviation counts as unlisted."""
     line = CommandLine(name, program, arguments)
     if program.any or program.raw:
@@ -118,7 +120,7 @@ def read_command_line(name: str, program: Program, arguments: Sequence[Argument]
     return line
 
 
-def _flags_in(text: str, program: Program) -> list[tuple[str, str | None]]:
+def _flags_in(text: str, program: ProgramEntry) -> list[tuple[str, str | None]]:
     if text.startswith("--"):
         flag, equals, attached = text.partition("=")
         return [(flag, attached if equals else None)]
