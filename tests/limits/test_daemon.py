@@ -183,12 +183,14 @@ def test_gray_commands(capped, row):
 
 
 NAME_MANY_HOSTS = """
-import os, socket
+import http.client, os, socket
 proxy = "127.0.0.1", int(os.environ["HTTP_PROXY"].rpartition(":")[2])
 for n in range(320):
     with socket.create_connection(proxy) as s:
         s.sendall(b"CONNECT h%d.invalid:443 HTTP/1.1\\r\\n\\r\\n" % n)
-        said = s.recv(1000)
+        reply = http.client.HTTPResponse(s)
+        reply.begin()
+        said = reply.read()
 print(said)
 """
 # The kernel refuses an ordinary user. For root, the sandbox ends them all.
@@ -260,7 +262,7 @@ except OSError:
     ),
     git_file=(f"{REPOSITORY}; truncate -s 4G .git/packed-refs", bash("ls"), "larger than 256 MiB"),
     git_depth=(f"{REPOSITORY}; mkdir -p .git/refs/{'a/' * 500}", bash("ls"), "or too deep"),
-    snapshot=("truncate -s 30M {1..400}", bash("touch new"), "over 1 GiB of files"),
+    snapshot=("truncate -s 30M {1..400}", bash("touch new"), "Too large or unreadable"),
 )
 def test_tools_and_the_sandbox(capped, row):
     files, reply, told = row

@@ -160,8 +160,8 @@ async def test_the_environment_is_an_allow_list(project, enabled):
 
 async def test_the_schemas_stay_small(loop):
     specs = [tool.spec for tool in loop.tools.values()]
-    assert len(specs) == 7
-    assert len(json.dumps([[s.name, s.description, s.parameters] for s in specs])) < 2400
+    assert len(specs) == 9
+    assert len(json.dumps([[s.name, s.description, s.parameters] for s in specs])) < 3500
 
 
 async def test_the_sandbox_starts_while_the_first_checkpoint_is_taken(project, loop):
