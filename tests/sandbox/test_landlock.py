@@ -238,6 +238,9 @@ async def test_a_commit_works_and_hooks_and_settings_are_put_back(project):
             assert not (git_dir / name).exists()
         assert "pager" not in (project.path / "new/.git/config").read_text()
 
+        await loop.ok("echo x > .git/hooks/pre-push; chmod 100 .git")
+        assert hook.read_text() == "own"
+
         (elsewhere := project.home / "elsewhere").mkdir()
         await loop.ok(f"rm -r .git/hooks; ln -s {elsewhere} .git/hooks")
         assert hook.read_text() == "own"

@@ -41,9 +41,8 @@ class SavedPath:
     def restore(self) -> Path | None:
         """Returns where what stood there went. No link is followed, as a job may still run."""
         aside = None
+        _unlock(self.path.parent)
         with closing(Folder(self.path.parent)) as parent:
-            if not (mode := os.fstat(parent.fd).st_mode) & stat.S_IWUSR:
-                os.chmod(parent.fd, stat.S_IMODE(mode) | stat.S_IWUSR)
             if parent.has(self.path.name):
                 aside = self.path.with_name(
                     f"{self.path.name}.fuse-untrusted-{secrets.token_hex(4)}"
@@ -69,6 +68,17 @@ class SavedPath:
         if self._deep and is_folder and depth and os.access(name, os.R_OK):
             for entry in sorted(os.listdir(name)):
                 yield from self._entries(f"{name}/{entry}", depth - 1)
+
+
+def _unlock(folder: Path) -> None:
+    """Git still runs a hook from a folder that its owner may not list or change."""
+    descriptor = os.open(folder, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY)
+    try:
+        opened, mode = f"/proc/self/fd/{descriptor}", os.fstat(descriptor).st_mode
+        if ~mode & stat.S_IRWXU and os.readlink(opened) == str(folder):
+            os.chmod(opened, stat.S_IMODE(mode) | stat.S_IRWXU)
+    finally:
+        os.close(descriptor)
 
 
 def _create(parent: int, name: str, mode: int, data: bytes) -> None:
