@@ -8,10 +8,13 @@ import subprocess
 import tomllib
 from pathlib import Path
 
+import anyio
 import pytest
 from msgspec.structs import force_setattr, replace
 
+from fuse_daemon.core.config.load import load_config
 from fuse_daemon.engine.tool import Ruling
+from fuse_daemon.features.web.parser import PageParser
 from fuse_policy.judge import judge
 from fuse_policy.types import Call, Mode, Place, Settings, Verdict
 from fuse_sandbox.interpreter import PYTHON
@@ -314,6 +317,22 @@ async def test_mode_plan_keeps_the_workspace_and_git_read_only(project):
 async def test_a_job_gets_a_terminal(project):
     async with project.open() as loop:
         assert "50 200" in await loop.ok("stty size </dev/tty", tty=True)
+
+
+async def test_a_page_is_parsed_at_this_level():
+    async with anyio.create_task_group() as tasks:
+        parser = PageParser(tasks, True, "landlock")
+        page = await parser.page("https://example.com/", b"<p>Some words.</p>", "text/html", 999)
+        await parser.stop()
+    assert "Some words." in page.text
+
+
+def test_a_remote_principal_gets_the_level_of_the_server(project):
+    entry = "{token: 0123456789abcdef0123456789abcdef, tenant: a, subject: b}"
+    text = f"sandbox: {{level: landlock}}\nloop_server: {{auth: [{entry}]}}"
+    put(project.fuse_home / "config.yml", text)
+    loaded = load_config(project.fuse_home, None, {})
+    assert loaded.for_remote(loaded.config.loop_server.auth[0]).config.sandbox.level == "landlock"
 
 
 def test_each_thing_given_up_is_in_the_docs_and_the_threat_model():

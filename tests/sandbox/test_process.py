@@ -78,7 +78,8 @@ async def test_a_worker_that_breaks_the_protocol_is_ended(tmp_path, monkeypatch,
 
 
 @pytest.mark.parametrize("cause", ["it needs Linux", "No permissions to create new namespace"])
-async def test_nothing_runs_when_the_sandbox_cannot_start(project, loop, monkeypatch, cause):
+async def test_nothing_runs_when_the_sandbox_cannot_start(project, monkeypatch, cause):
+    project.level = "full"
     monkeypatch.setattr(Sandbox, "has_worked", False)
     if "Linux" in cause:
         monkeypatch.setattr(platform, "system", lambda: "Darwin")
@@ -86,9 +87,10 @@ async def test_nothing_runs_when_the_sandbox_cannot_start(project, loop, monkeyp
         refusing = put(project.root / "bwrap", f"#!/bin/sh\necho 'bwrap: {cause}' >&2; exit 1\n")
         refusing.chmod(0o755)
         monkeypatch.setattr(process, "_prepare", process.cache(lambda: (str(refusing), False)))
-    with pytest.raises(FuseError, match=cause):
-        await loop.workspace.begin_request()
-    assert "sandbox.enabled: false" in await loop.fails("touch ran")
+    async with project.open() as loop:
+        with pytest.raises(FuseError, match=cause):
+            await loop.workspace.begin_request()
+        assert "sandbox.enabled: false" in await loop.fails("touch ran")
     assert not (project.path / "ran").exists()
     assert project.payloads("sandbox.start")[0]["outcome"] == "error"
 
