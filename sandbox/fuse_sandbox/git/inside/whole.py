@@ -63,6 +63,12 @@ class Saved:
         for name, held in self._files.items():
             with suppress(OSError):
                 _put_back(self._writable / name, held)
+        # Git may have been stopped between making a folder and writing its first file.
+        new = self._list("--others", "--directory") - self._folders
+        for name in (name for name in new if name.endswith("/")):
+            for folder, _, _ in os.walk(self._writable / name, topdown=False):
+                with suppress(OSError):
+                    os.rmdir(folder)
         for name in self._folders:
             if name.endswith("/"):
                 with suppress(OSError):
