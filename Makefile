@@ -22,7 +22,7 @@ test: test-packages lint
 
 # One of these needs grpcurl, which Debian lacks: put it on PATH or in .tools/bin.
 test-live: test-packages $(VENV)/.synced
-	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -m live tests/live
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -m live
 
 lint: $(VENV)/.synced
 	$(BIN)/ruff check .

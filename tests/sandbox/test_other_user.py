@@ -12,6 +12,8 @@ import pytest
 HERE = Path(__file__).parent
 TESTS = HERE.parent
 FILES = sorted({*HERE.rglob("test_*.py"), TESTS / "daemon/features/checkpoints/test_files.py"})
+# These test what the kernel enforces, and run in CI. `make test-live` runs the rest.
+IN_CI = ("confinement", "edits", "file_tools", "hidden", "landlock", "process", "protection")
 NOBODY = 65534
 
 
@@ -32,10 +34,13 @@ def as_nobody(home):
     return [*words, "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 
 
+def case(file):
+    marks = [] if file.stem.removeprefix("test_") in IN_CI else [pytest.mark.live]
+    return pytest.param(str(file.relative_to(TESTS)), marks=marks)
+
+
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    "file", [str(file.relative_to(TESTS)) for file in FILES if file != Path(__file__)]
-)
+@pytest.mark.parametrize("file", [case(file) for file in FILES if file != Path(__file__)])
 def test_the_protections_hold_for_the_other_kind_of_user(file):
     with tempfile.TemporaryDirectory() as home:
         os.chmod(home, 0o777)
