@@ -18,6 +18,7 @@ from fuse_daemon.core.worktrees import is_in_a_tree
 _FOLDER = "checkpoints/v2"
 _OLDER_FOLDER = "checkpoints/v1"
 _FOLDER_MARK = "folder-"
+_DELETED = "deleted"
 MAX_TOTAL_BYTES = 10 << 30
 KEEP_DAYS = 30
 _MEASURE_EVERY_SECONDS = 3600
@@ -39,7 +40,10 @@ def store_of(fuse_home: Path, workspace: Path) -> Path:
     # A work tree of fuse's keeps its store when it is removed and made again.
     if (identity := folder_identity(workspace)) and not is_in_a_tree(workspace):
         if not (store / f"{_FOLDER_MARK}{identity}").exists():
-            _set_aside(store)
+            if _replaces_deleted(store, workspace):
+                _hand_over(store, workspace)
+            else:
+                _set_aside(store)
         if not store.exists():
             _follow_rename(store, identity)
     return store
@@ -55,9 +59,7 @@ def adopt(fuse_home: Path, workspace: Path, loop_id: str) -> None:
     for steps in store.parent.glob(f"{store.name}-*/steps/{loop_id}"):
         with suppress(OSError):
             steps.parents[1].rename(store)
-            for mark in store.glob(f"{_FOLDER_MARK}*"):
-                mark.unlink()
-            mark_folder(store, workspace)
+            _hand_over(store, workspace)
 
 
 def mark_folder(store: Path, workspace: Path) -> None:
@@ -68,6 +70,21 @@ def mark_folder(store: Path, workspace: Path) -> None:
 
 def _store_name(workspace: Path) -> str:
     return hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24]
+
+
+def _replaces_deleted(store: Path, workspace: Path) -> bool:
+    """A renamed folder still needs its store, and one with files may be another project."""
+    with suppress(OSError):
+        return (store / _DELETED).exists() and not os.listdir(workspace)
+    return False
+
+
+def _hand_over(store: Path, workspace: Path) -> None:
+    with suppress(OSError):
+        for mark in store.glob(f"{_FOLDER_MARK}*"):
+            mark.unlink()
+        mark_folder(store, workspace)
+        (store / _DELETED).unlink(missing_ok=True)
 
 
 def _set_aside(store: Path) -> None:

@@ -7,6 +7,7 @@
     folder-*              An empty file named after the workspace's inode and time of birth. By it
                           the store follows a renamed folder; another folder at the old path gets
                           a store of its own
+    deleted               An empty file: the workspace was seen to be deleted, and not renamed
 
 Every write goes to `incoming/` first. `commit` moves it all into place, `state.json` last, and
 `discard` removes it, so a failure leaves nothing behind. The caller holds the store's lock.
@@ -58,6 +59,8 @@ class CheckpointStore:
 
     def load(self) -> None:
         if not os.stat(".").st_nlink:
+            with suppress(OSError), open(f"{self.path}/deleted", "w"):
+                pass
             raise CheckpointFailure(f"the workspace {self.workspace} was deleted")
         self.discard()
         for name, config in _REPOSITORIES.items():

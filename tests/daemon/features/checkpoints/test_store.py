@@ -45,6 +45,16 @@ def test_a_workspace_that_is_deleted_during_a_request_costs_no_checkpoint(projec
     assert project.undo() == {"notes": "restore"}
 
 
+def test_another_project_at_a_deleted_workspaces_path_does_not_get_its_store(project):
+    project.request("echo 1 >notes")
+    with pytest.raises(FuseError, match="was deleted"), project.running() as request:
+        request.run("rm -r $PWD")
+    project.top.mkdir()
+    project.user("echo 1 >notes")
+    assert project.undo() == {}
+    assert list(project.fuse_home.glob("checkpoints/v2/*-folder-*/steps/loop"))
+
+
 def test_a_damaged_step_or_content_never_reaches_a_file(project):
     project.user("echo good | tee a; echo fine >b")
     project.request("rm a b")
