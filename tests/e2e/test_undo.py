@@ -33,6 +33,16 @@ def test_an_interrupted_undo_is_finished_by_the_next_even_after_a_question(fuse,
     }
 
 
+def test_a_command_that_the_daemons_stop_ends_can_be_undone(fuse, model):
+    model.script(call("bash", command="touch begun; sleep 600"))
+    task = fuse.spawn("--mode", "off", "wait")
+    wait_for((fuse.workspace / "begun").exists)
+    fuse.run("daemon", "stop")
+    task.communicate()
+    assert "never ended" not in fuse.run("undo", "--yes").stdout
+    assert not (fuse.workspace / "begun").exists()
+
+
 def test_on_a_full_disk_a_change_asks_and_an_undo_stays_unfinished(fuse, model):
     fuse.configure(permissions=AUTONOMOUS)
     model.script(*[call("bash", command="rm -r data"), say("Done.")] * 2)
