@@ -22,7 +22,8 @@ from fuse_daemon.services.storage import open_store
 from fuse_daemon.services.store.base import LoopRecord
 from tests.support.git_project import GitProject
 
-_GIT_STATE = """git for-each-ref; git symbolic-ref -q HEAD || git rev-parse HEAD
+_GIT_STATE = """git for-each-ref | grep -v refs/fuse/dropped/
+git symbolic-ref -q HEAD || git rev-parse HEAD
 git ls-files --stage -t; git stash list --format='%H %gs'; git status --porcelain
 ls .git | grep -E '^(MERGE_HEAD|CHERRY_PICK_HEAD|rebase-)' || true"""
 

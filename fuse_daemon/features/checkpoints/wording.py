@@ -22,6 +22,8 @@ def plan_lines(plan: Json, irreversible: Sequence[str], conversation: str) -> li
     if more := plan["count"] - len(plan["changes"]):
         lines.append(f"{'':8}and {more:,} more files")
     lines += [f"{action['action']:<8}{action['what']}" for action in plan["git"]]
+    if plan["kept"]:
+        lines.append(f"{'keep':<8}what git drops, as {some_of(plan['kept'])}")
     lines += [conversation] if conversation else []
     lines += leave_lines([entry for entry in plan["skipped"] if not entry["lost"]])
     if plan["made_repository"]:

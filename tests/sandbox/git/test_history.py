@@ -41,6 +41,12 @@ def test_history_looks_the_same(repo, attempt):
     assert repo.notes or attempt == "forged pack"
 
 
+def test_what_a_rewind_has_dropped_stays(repo):
+    repo.user("git update-ref refs/fuse/dropped/commit-1 HEAD")
+    repo.agent("git update-ref -d refs/fuse/dropped/commit-1")
+    assert repo.user("git for-each-ref refs/fuse/dropped")
+
+
 def test_the_users_own_replacement_is_seen_and_stays(repo):
     repo.user(f"git replace HEAD {OTHER}")
     assert repo.agent("git log --format=%s; git replace -d HEAD >/dev/null") == "other"

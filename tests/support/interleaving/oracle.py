@@ -39,7 +39,8 @@ class Oracle:
     def state(self):
         """All that a rewind must restore."""
         views = ("for-each-ref", "symbolic-ref HEAD", "ls-files --stage", "stash list")
-        return self.files(), [self.git(*view.split()).stdout for view in views]
+        rows = (row for view in views for row in self.git(*view.split()).stdout.splitlines())
+        return self.files(), [row for row in rows if "refs/fuse/dropped/" not in row]
 
     def made(self, path, blob):
         self._last[path, blob] = now = next(self._clock)

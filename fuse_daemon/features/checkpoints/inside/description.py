@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 
+from fuse_daemon.features.checkpoints.inside.dropped import Dropped
 from fuse_daemon.features.checkpoints.inside.plan import MISSING, PRUNED, SHARED, UNSAVED, Plan
-from fuse_daemon.features.checkpoints.inside.repository import SYMBOLIC, Repository
+from fuse_daemon.features.checkpoints.inside.repository import DROPPED, SYMBOLIC, Repository
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ def describe(plan: Plan, repository: Repository | None) -> "Json":
         "changes": listed,
         "count": len(files),
         "git": _git_actions(plan.changes, repository) if repository else [],
+        "kept": _kept(plan.changes, repository) if repository else [],
         "skipped": sorted(skipped, key=lambda entry: not entry["lost"])[:_MAX_SKIPPED],
         "damaged": not {MISSING, PRUNED}.isdisjoint(plan.left.values()),
         "uncertain": any(plan.left.get(key) == mark for key, mark in plan.marks.items()),
@@ -68,6 +70,14 @@ def _name(part: str, name: str) -> str:
         prefix = next((prefix for prefix in _KINDS if name.startswith(prefix)), "")
         return _KINDS.get(prefix, "") + shown(name.removeprefix(prefix))
     return _PROGRESS[name] if part == "progress" else "what is staged"
+
+
+def _kept(changes: "Json", repository: Repository) -> list[str]:
+    """The refs that will hold what is dropped."""
+    if not changes.keys() - {"files"}:
+        return []
+    dropped = Dropped(repository, changes)
+    return [*dropped.objects, *[f"{DROPPED}staged-*"] * bool(dropped.staged)]
 
 
 def _git_actions(changes: "Json", repository: Repository) -> "list[Json]":

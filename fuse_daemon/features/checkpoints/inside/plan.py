@@ -147,7 +147,7 @@ class Plan:
         for part in ("index", "progress"):
             for name, (old, new) in changes.get(part, {}).items():
                 if part == "progress" and name == "stash":
-                    self._reverse_stash(old, new, may_drop=files_went_back)
+                    self._reverse_stash(old, new, elsewhere, may_drop=files_went_back)
                 elif together:
                     self._reverse(self._target[part], part, name, old, new)
                 else:
@@ -163,10 +163,14 @@ class Plan:
         else:
             values[name] = old
 
-    def _reverse_stash(self, old: list[str], new: list[str], may_drop: bool) -> None:
+    def _reverse_stash(
+        self, old: list[str], new: list[str], elsewhere: list[str], may_drop: bool
+    ) -> None:
         entries = list(self._target["progress"]["stash"])
         for entry in set(new).difference(old).intersection(entries):
-            if may_drop:
+            if _stashed_on(entry) in elsewhere:
+                self.left["progress", "stash"] = "made in another work tree"
+            elif may_drop:
                 entries.remove(entry)
             else:
                 self.left["progress", "stash"] = "it holds changes to a file that stays"
@@ -230,6 +234,11 @@ def _objects_of(part: str, name: str, value: object) -> Iterable[str]:
     if part == "refs":
         return [value]
     return [entry.split()[2] for entry in value.split(",") if _GITLINK not in entry.split()]
+
+
+def _stashed_on(entry: str) -> str:
+    """Work trees share the stash. An entry's message starts with `On NAME:` or `WIP on NAME:`."""
+    return "refs/heads/" + entry.partition("\t")[2].partition(":")[0].rpartition(" ")[2]
 
 
 def _obstacle(path: str, deleted: set[str]) -> str:

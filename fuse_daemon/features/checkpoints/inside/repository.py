@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from fuse_daemon.features.checkpoints.inside.store import Json
 
 SYMBOLIC = "ref: "
+# Holds what reverts have dropped.
+DROPPED = "refs/fuse/dropped/"
 # What a merge, rebase, cherry-pick or revert leaves while it waits for the user.
 OPERATION_FILES = (
     *("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "MERGE_AUTOSTASH", "SQUASH_MSG", "AUTO_MERGE"),
@@ -26,7 +28,7 @@ MAX_COMMITS = 200
 _MAX_FILE_BYTES = 64 << 20
 _REF_VALUE = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}|ref: refs/\S+")
 # These mirror a server or belong to a tool. The stash is a list, and is read as one.
-_NOT_COVERED = ("refs/remotes/", "refs/prefetch/", "refs/bisect/", "refs/stash")
+_NOT_COVERED = ("refs/remotes/", "refs/prefetch/", "refs/bisect/", "refs/stash", DROPPED)
 
 
 class Repository:

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from fuse_daemon.features.checkpoints.inside.store import Json
 
 _REFLOG = ("-m", "fuse: rewind")
+IDENTITY = {
+    "GIT_AUTHOR_NAME": "fuse",
+    "GIT_AUTHOR_EMAIL": "fuse@localhost",
+    "GIT_COMMITTER_NAME": "fuse",
+    "GIT_COMMITTER_EMAIL": "fuse@localhost",
+}
 
 
 def restore_git(repository: Repository, changes: "Json") -> None:
@@ -65,7 +71,7 @@ def _restore_operation(git_dir: str, now: dict[str, str], target: dict[str, str]
 
 def _restore_stash(repository: Repository, now: list[str], target: list[str]) -> None:
     if not target:
-        _users_git(repository, "update-ref", "-d", "refs/stash", now[-1].split()[0])
+        users_git(repository, "update-ref", "-d", "refs/stash", now[-1].split()[0])
         return
     commits = [entry.split()[0] for entry in target]
     earlier = ["0" * len(commits[0]), *commits]
@@ -86,24 +92,23 @@ def _restore_refs(repository: Repository, changes: "Json") -> None:
         now, target = changes[name]
         expected = [] if now and now.startswith(SYMBOLIC) else [now or ""]
         if not target:
-            _users_git(repository, "update-ref", *_REFLOG, "--no-deref", "-d", name, *expected)
+            users_git(repository, "update-ref", *_REFLOG, "--no-deref", "-d", name, *expected)
         elif target.startswith(SYMBOLIC):
-            _users_git(repository, "symbolic-ref", *_REFLOG, name, target.removeprefix(SYMBOLIC))
+            users_git(repository, "symbolic-ref", *_REFLOG, name, target.removeprefix(SYMBOLIC))
         else:
-            _users_git(repository, "update-ref", *_REFLOG, "--no-deref", name, target, *expected)
+            users_git(repository, "update-ref", *_REFLOG, "--no-deref", name, target, *expected)
 
 
-def _users_git(repository: Repository, *arguments: str) -> None:
+def users_git(repository: Repository, *arguments: str, stdin: bytes = b"") -> None:
     """With the repository's own config, but none of its hooks or remotes."""
     environment = {
         "GIT_DIR": repository.git_dir,
         "GIT_CONFIG_NOSYSTEM": "1",
         "GIT_ALLOW_PROTOCOL": "none",
-        "GIT_COMMITTER_NAME": "fuse",
-        "GIT_COMMITTER_EMAIL": "fuse@localhost",
+        **IDENTITY,
     }
     safe = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=")
-    GitProcess([repository.store.program, *safe, *arguments], environment, b"").output()
+    GitProcess([repository.store.program, *safe, *arguments], environment, stdin).output()
 
 
 def _replace(path: str, text: str) -> None:

@@ -8,6 +8,7 @@ import os
 
 from fuse_daemon.features.checkpoints.inside import journal, selection
 from fuse_daemon.features.checkpoints.inside.description import describe, digest, shown
+from fuse_daemon.features.checkpoints.inside.dropped import Dropped
 from fuse_daemon.features.checkpoints.inside.plan import MISSING, Plan
 from fuse_daemon.features.checkpoints.inside.process import CheckpointFailure
 from fuse_daemon.features.checkpoints.inside.recording import record
@@ -81,7 +82,9 @@ def revert_git(
         rest = selection.rest_of(revert)
         rest["changes"].pop("files", None)
         if rest["changes"]:
-            restore_git(repository, Plan(store, repository, [rest], False).changes)
+            remaining = Plan(store, repository, [rest], False).changes
+            Dropped(repository, remaining).keep()
+            restore_git(repository, remaining)
     return {}
 
 

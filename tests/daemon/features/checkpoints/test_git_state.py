@@ -45,7 +45,7 @@ def test_undo_brings_back_all_of_gits_state_and_can_be_undone(project, work):
 )
 def test_each_kind_of_repository(project, setup):
     project.user(setup)
-    state = "git for-each-ref; git ls-files --stage; git status --porcelain; cat a"
+    state = "git for-each-ref refs/heads; git ls-files --stage; git status --porcelain; cat a"
     before = project.user(state)
     project.request("echo 2 >a; git commit -qam two")
     assert [commit.subject for commit in project.changes().commits] == ["two"]
@@ -78,11 +78,44 @@ def test_a_stash_stays_if_its_changes_cannot_go_back_to_their_file(project):
     assert project.user("git show stash:a") == "precious"
 
 
+def test_what_an_undo_drops_outlasts_gits_gc_where_the_plan_says(project):
+    project.init()
+    with project.running() as request, request.calling():
+        project.user("""
+            for n in 1 2; do echo stashed $n >a; git stash -q; done
+            git switch -qc mine; echo committed >a; git commit -qam mine; git switch -q main
+            git tag -a v1 -m tagged; echo staged >a; git add a; echo unstaged >a
+        """)
+    project.undo()
+    assert project.user("git stash list; git tag; git branch --list mine; git status -s") == ""
+    project.user("git reflog expire --expire=now --all; git gc -q --prune=now; git fsck")
+    kept = project.user("git for-each-ref --format='%(refname)' refs/fuse/dropped").split()
+    *commits, tag = kept
+    contents = sorted(project.user(f"git show {ref}:a") for ref in commits)
+    assert contents == ["committed", "staged", "stashed 1", "stashed 2"]
+    assert "tagged" in project.user(f"git cat-file tag {tag}")
+    [line] = (line for line in project.plan["lines"] if line.startswith("keep"))
+    assert all(ref in line or "staged-" in ref for ref in kept)
+    project.undo()
+    assert project.user("git show stash:a :a mine:a").split("\n") == [
+        "stashed 2",
+        "staged",
+        "committed",
+    ]
+
+
 def test_another_work_trees_branch_is_not_the_requests(project):
     project.init().user("git worktree add -q ../other")
     project.request("touch new; git -C ../other commit -qm theirs --allow-empty")
     project.undo()
     assert (project.plan["git"], project.user("git log -1 --format=%s other")) == ([], "theirs")
+
+
+def test_another_work_trees_stash_is_not_the_requests(project):
+    project.init().user("git worktree add -q ../other; echo theirs >../other/a")
+    project.request("echo 2 >a; git stash -q; git -C ../other stash -q")
+    assert project.undo()["the stash"] == "made in another work tree"
+    assert project.user("git stash list | wc -l; git show stash:a").split() == ["1", "theirs"]
 
 
 def test_the_repositorys_config_and_hooks_run_nothing(project):
