@@ -137,6 +137,7 @@ async def test_only_the_sandboxs_own_servers_can_be_reached(project, capped, mon
             "socket().setsockopt(SOL_SOCKET, SO_BINDTODEVICE, b'')",
             *(f"socket(AF_UNIX).connect('../{name}')" for name in names[:2]),
             f"socket(AF_UNIX).connect({names[2]!r})",
+            "os.link('socket', p := os.getenv('TMPDIR') + '/s'); socket(AF_UNIX).connect(p)",
         )
         allowed = (
             "s = create_server(('', 0)); create_connection(('127.0.0.1', s.getsockname()[1]), 9)",
@@ -144,6 +145,7 @@ async def test_only_the_sandboxs_own_servers_can_be_reached(project, capped, mon
             "c = socket(); c.bind(('127.0.0.1', 0)); c.connect(s.getsockname()); c.send(b'x')",
             "u = create_server('own', family=AF_UNIX); c = socket(AF_UNIX); c.connect('own')",
             "c.send(b'x'); assert u.accept()[0].recv(1) == b'x'",
+            "s = socket(); s.listen(); create_connection(('127.0.0.1', s.getsockname()[1]), 9)",
         )
         async with project.open() as loop:
             assert await succeeding(loop, *refused, *allowed) == list(allowed)
@@ -204,6 +206,15 @@ async def test_a_dev_server_serves_its_own_sandbox_and_no_other(project):
         await loop.ok(f"{PYTHON} -IS -m http.server {port} >/dev/null 2>&1 &")
         assert "served" in await loop.ok(f"until {get}; do sleep 0.1; done")
         assert "host_port" in await other.fails(get)
+
+
+@pytest.mark.parametrize("path", ["own", "$TMPDIR/own"])
+async def test_a_unix_server_is_reached_after_its_first_process_has_left(project, path):
+    start = "import os, sys, time; from socket import *; s = socket(AF_UNIX); "
+    server = python(start + "s.bind(sys.argv[1]); s.listen(); os.fork() or time.sleep(600)")
+    async with project.open() as loop:
+        await loop.ok(f"{server} {path} >/dev/null 2>&1")
+        await loop.ok(f"{python(start + 's.connect(sys.argv[1])')} {path}")
 
 
 async def test_nothing_outlives_the_loop_even_if_the_worker_is_killed(project, capped):

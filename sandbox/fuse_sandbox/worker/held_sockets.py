@@ -22,15 +22,15 @@ _PROTOCOLS = {b"TCP\0": _socket.AF_INET, b"TCPv6\0": _socket.AF_INET6}
 
 
 class HeldSockets:
-    def __init__(
-        self, channel: _socket.socket, ports: list[int], writable: list[str], private: str
-    ) -> None:
+    def __init__(self, channel: _socket.socket, ports: list[int], writable: list[str]) -> None:
         # The ports of localhost that the daemon serves.
         self.ports = set(ports)
-        self._channel, self._writable, self._private = channel, writable, private
+        self._channel, self._writable = channel, writable
         # By inode. A copy is kept only until its first use, or closing it would not end it.
         self._unused: dict[int, _socket.socket] = {}
         self._bound: dict[int, None] = {}
+        # The processes that bound a Unix socket.
+        self._binders: dict[int, None] = {}
 
     def create(self, call: HeldCall) -> None:
         family, kind = call.integer(0), call.integer(1)
@@ -53,13 +53,12 @@ class HeldSockets:
             # A link-local address would move the socket to another interface.
             _local_port(made.family, address)
             checked(libc.bind(made.fileno(), address, len(address)))
-            self._bound[inode] = None
-            if len(self._bound) > _MAX_BOUND:
-                del self._bound[next(iter(self._bound))]
+            _remember(self._bound, inode)
             self._forget(inode)
             call.finish()
         else:
             self._forget(inode)
+            _remember(self._binders, _process(call))
             # Landlock judges a Unix socket's path, and refuses every TCP port.
             call.proceed()
 
@@ -72,13 +71,17 @@ class HeldSockets:
                 self._connect_unix(call, made, address)
             elif (port := _local_port(made.family, address)) in self.ports:
                 self._connect_daemon(made, port)
-            elif (servers := _listeners(port)) and all(each in self._bound for each in servers):
+            elif (servers := _listeners(port)) and all(map(self._is_own, servers)):
                 _connect(made, address)
             else:
                 raise refusal(errno.ECONNREFUSED)
         finally:
             made.close()
         call.finish()
+
+    def _is_own(self, inode: int) -> bool:
+        """A socket that listens without a `bind` still counts as unused."""
+        return inode in self._bound or inode in self._unused
 
     def _forget(self, inode: int) -> None:
         if made := self._unused.pop(inode, None):
@@ -106,7 +109,10 @@ class HeldSockets:
             os.close(accepted)
 
     def _connect_unix(self, call: HeldCall, made: _socket.socket, address: bytes) -> None:
-        """The server is known only once connected, so another socket tries first."""
+        """The server is known only once connected, so another socket tries first.
+
+        The path proves nothing, as a command can move a host's socket into its own folder.
+        """
         path = address[2:].partition(b"\0")[0]
         file = call.locate(path) if path else -1
         probe = _socket.socket(_socket.AF_UNIX, made.type)
@@ -115,12 +121,12 @@ class HeldSockets:
                 raise refusal(errno.EACCES)
             if path:
                 address = address[:2] + b"/proc/self/fd/%d\0" % file
-            if path and lies_in(file, [self._private]):
-                _connect(made, address)
-                return
             _connect(probe, address)
             peer = probe.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
-            if not is_descendant(int.from_bytes(peer[:4], sys.byteorder)):
+            pid = int.from_bytes(peer[:4], sys.byteorder)
+            # A server that goes into the background listens in a process that then ends.
+            has_left = pid in self._binders and not os.path.exists(f"/proc/{pid}")
+            if not (has_left or is_descendant(pid)):
                 raise refusal(errno.EACCES)
             flags = _flags(call)
             os.set_blocking(probe.fileno(), not flags & os.O_NONBLOCK)
@@ -129,6 +135,17 @@ class HeldSockets:
             probe.close()
             if path:
                 os.close(file)
+
+
+def _remember(known: dict[int, None], number: int) -> None:
+    known[number] = None
+    if len(known) > _MAX_BOUND:
+        del known[next(iter(known))]
+
+
+def _process(call: HeldCall) -> int:
+    with open(f"/proc/{call.thread}/status", "rb") as facts:
+        return int(facts.read().partition(b"\nTgid:")[2].split()[0])
 
 
 def _new_socket(family: int, kind: int, flags: int) -> _socket.socket:

@@ -125,7 +125,7 @@ def _serve(
 ) -> int:
     """Returns the child's exit code."""
     changeable = settings["changeable"]
-    sockets = HeldSockets(channel, settings["ports"], changeable, settings["private"])
+    sockets = HeldSockets(channel, settings["ports"], changeable)
 
     def answer(call: HeldCall) -> None:
         name = settings["calls"][call.number]
