@@ -325,6 +325,14 @@ async def test_mode_plan_keeps_the_workspace_and_git_read_only(project):
         await loop.ok("git status && touch $TMPDIR/note")
 
 
+async def test_mode_plan_is_named_when_a_subfolder_cannot_commit(project):
+    repository(project)
+    project.path = put(project.path / "sub/file", "").parent
+    async with project.open() as loop:
+        force_setattr(loop.workspace.context, "read_only", lambda: True)
+        assert "Mode plan" in await loop.fails("git branch side")
+
+
 async def test_a_job_gets_a_terminal(project):
     async with project.open() as loop:
         assert "50 200" in await loop.ok("stty size </dev/tty", tty=True)

@@ -94,7 +94,8 @@ def denied(path: Path, protection: "SandboxProtection", shown: str = "") -> Bloc
     layer = protection.layers.holder(path)
     if layer and layer.writable:
         return None
-    if protection.read_only and plan.within(path, protection.layout.roots.writable):
+    # A subfolder's `.git` is shared too, outside the roots.
+    if protection.read_only and protection.layers.is_shared(path):
         return BlockedAccess("write", "Mode plan keeps the workspace read-only. Use $TMPDIR.")
     if protection.layers.is_shared(path) or for_path(path, protection) is None:
         return BlockedAccess(
