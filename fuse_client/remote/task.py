@@ -48,7 +48,8 @@ def run(options: Options, task: str) -> int:
 def _check_flags(options: Options) -> None:
     if options.mode or options.trace or options.effort or options.max_cost:
         raise UsageError(
-            "--remote takes no --mode, --trace, --effort or --max-cost: the server decides."
+            "--remote takes no --mode, --trace, --effort or --max-cost: "
+            "the server's config decides."
         )
     if options.images or options.output_schema:
         raise UsageError(
