@@ -43,16 +43,20 @@ def interpreter_mounts() -> tuple[Mount, ...]:
 
 
 @cache
-def library_mounts() -> tuple[Mount, ...]:
-    """What `sys.executable -I -m module` needs to import fuse and its libraries."""
+def package_folders() -> tuple[Path, ...]:
     from importlib.util import find_spec
 
+    found = map(find_spec, _PACKAGES)
+    return tuple(Path(package.origin).parent for package in found if package and package.origin)
+
+
+@cache
+def library_mounts() -> tuple[Mount, ...]:
+    """What `sys.executable -I -m module` needs to import fuse and its libraries."""
     paths = [Path(path) for path in site.getsitepackages()]
     if sys.prefix != sys.base_prefix:
         paths.append(Path(sys.prefix))
-    for package in map(find_spec, _PACKAGES):
-        if package and package.origin:
-            paths.append(Path(package.origin).parent)
+    paths += package_folders()
     mounts = [Mount.read(path) for path in paths if path.exists()]
     # A virtualenv may reach its interpreter through further links.
     link = Path(sys.executable)

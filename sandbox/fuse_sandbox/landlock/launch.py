@@ -83,6 +83,7 @@ def _settings(spec: Spec, argv: Sequence[str] | Script, private: Path) -> dict[s
         "calls": {number: name for name, number in numbers.items()},
         "filters": [seccomp.program(), kernel.program(abi)],
         "readable": readable,
+        "listable": paths.listable(readable),
         "writable": [*written, str(private), *table("landlock")["devices"]],
         "changeable": [*written, str(private)],
         "private": str(private),

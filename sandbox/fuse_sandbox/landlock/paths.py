@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from fuse_sandbox.diagnosis import unavailable
-from fuse_sandbox.interpreter import interpreter_mounts
+from fuse_sandbox.interpreter import interpreter_mounts, package_folders
 from fuse_sandbox.plan import is_system, within
 from fuse_sandbox.spec import Mount, Spec
 from fuse_sandbox.tables import table
@@ -30,6 +30,11 @@ def allowed(spec: Spec) -> tuple[list[str], list[str]]:
             raise _beneath(f"keep {path} read-only")
     python = [mount.source for mount in interpreter_mounts()]
     return [*_system(), *map(str, (*python, *read))], list(map(str, written))
+
+
+def listable(readable: list[str]) -> list[str]:
+    """The folders above those of fuse's packages that may be read: Python lists them to import."""
+    return [str(f.parent) for f in map(Path.resolve, package_folders()) if str(f) in readable]
 
 
 def furnish(spec: Spec, private: Path) -> None:

@@ -81,7 +81,9 @@ def _become_confined(settings: "dict[str, Any]", monitor: _socket.socket) -> Non
         os.chdir(settings["directory"])
         if settings["module"]:
             _limit_resources(settings["max_processes"])
-        restrict_access(settings["abi"], settings["readable"], settings["writable"])
+        restrict_access(
+            settings["abi"], settings["readable"], settings["writable"], settings["listable"]
+        )
         install_filter(settings["seccomp"], settings["filters"][0])
         listener = install_filter(settings["seccomp"], settings["filters"][1], listen=True)
         rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder))

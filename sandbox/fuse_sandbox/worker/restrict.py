@@ -43,12 +43,15 @@ def drop_privileges() -> None:
     checked(libc.capset(pack("Ii", _CAPABILITIES_V3, 0), bytes(24)))
 
 
-def restrict_access(abi: int, readable: list[str], writable: list[str]) -> None:
+def restrict_access(
+    abi: int, readable: list[str], writable: list[str], listable: list[str]
+) -> None:
     """No TCP port is allowed: the monitor binds and connects in a command's place."""
     handled = (_IOCTL_DEV << 1 if abi >= _IOCTL_ABI else _IOCTL_DEV) - 1
     scoped = _SIGNALS_AND_ABSTRACT_SOCKETS if abi >= SCOPE_ABI else 0
     ruleset = _call(_CREATE_RULESET, pack("QQQ", handled, _BIND_AND_CONNECT, scoped), 24, 0)
-    for paths, rights in ((readable, _READ), (writable, handled & ~(_MAKE_CHAR | _MAKE_BLOCK))):
+    write = handled & ~(_MAKE_CHAR | _MAKE_BLOCK)
+    for paths, rights in (readable, _READ), (writable, write), (listable, _READ_DIR):
         for path in paths:
             try:
                 place = os.open(path, os.O_PATH)
