@@ -208,7 +208,8 @@ s = socket.create_connection(("127.0.0.1", int(os.environ["HTTP_PROXY"].rpartiti
 try:
     for _ in range(1000): s.sendall(b"x" * 2**20)
 except OSError:
-    print(s.recv(1000))
+    pass
+print(s.recv(1000))
 """
 
 
