@@ -1,9 +1,11 @@
 """A project with real checkpoints and a real store, and no daemon or model."""
 
+import fcntl
 import os
 import stat
 import subprocess
-from contextlib import asynccontextmanager, contextmanager
+import time
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import anyio
 from anyio.from_thread import start_blocking_portal
@@ -26,6 +28,29 @@ _GIT_STATE = """git for-each-ref | grep -v refs/fuse/dropped/
 git symbolic-ref -q HEAD || git rev-parse HEAD
 git ls-files --stage -t; git stash list --format='%H %gs'; git status --porcelain
 ls .git | grep -E '^(MERGE_HEAD|CHERRY_PICK_HEAD|rebase-)' || true"""
+
+
+@contextmanager
+def until_unlocked(store):
+    """A helper that is killed can hold its request's lock a moment after its sandbox has ended."""
+    others = set(store.glob("running/*"))
+    try:
+        yield
+    except BaseException:
+        deadline = time.monotonic() + 5
+        for request in set(store.glob("running/*")) - others:
+            while is_locked(request) and time.monotonic() < deadline:
+                time.sleep(0.005)
+        raise
+
+
+def is_locked(path):
+    try:
+        with suppress(FileNotFoundError), path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
 
 
 class RunningRequest:
@@ -54,7 +79,7 @@ class CheckpointedProject(GitProject):
     def running(self, loop="loop", folder=""):
         """A request. An exception in the block ends it as a crash would."""
         manager = replace(self.manager, workspace=self.manager.workspace / folder)
-        with start_blocking_portal() as portal:
+        with start_blocking_portal() as portal, until_unlocked(manager.store):
             seq = portal.call(self._log_input, loop)
             with portal.wrap_async_context_manager(manager.helper()) as helper:
                 tracker = RequestTracker(manager, helper, loop, lambda: seq)
