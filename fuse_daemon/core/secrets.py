@@ -1,7 +1,7 @@
 """The credentials that fuse knows, and their removal from whatever is stored or sent to a model."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 from urllib.parse import quote, unquote
 
@@ -76,21 +76,30 @@ class Secrets:
 
     def redact(self, data: T) -> T:
         """A copy of a string or JSON value without secrets, in its keys too."""
-        return cast(T, self._redact(data)) if self._values else data
+        return map_text(data, self._redact_text) if self._values else data
 
-    def _redact(self, data: Any) -> Any:
-        if isinstance(data, str):
-            for value in self._values:
-                if value in data:
-                    data, self.marker_in_use = data.replace(value, REDACTED), True
-            return data
-        if isinstance(data, dict):
-            clean: dict[Any, Any] = {}
-            for key, value in data.items():
-                shown = self._redact(key)
-                # Two keys that differ only in their secrets each keep their entry.
-                clean[f"{shown} {len(clean)}" if shown in clean else shown] = self._redact(value)
-            return clean
-        if isinstance(data, list | tuple):
-            return [self._redact(item) for item in data]
-        return data
+    def _redact_text(self, text: str) -> str:
+        for value in self._values:
+            if value in text:
+                text, self.marker_in_use = text.replace(value, REDACTED), True
+        return text
+
+
+def map_text(data: T, change: Callable[[str], str], *, keys: bool = True) -> T:
+    """A copy of a string or JSON value with each text changed.
+
+    Pass `keys=False` where the keys are fuse's own field names.
+    """
+    if isinstance(data, str):
+        return cast(T, change(data))
+    if isinstance(data, dict):
+        copy: dict[Any, Any] = {}
+        for key, value in data.items():
+            shown = map_text(key, change) if keys else key
+            # Two keys that become the same each keep their entry.
+            unique = f"{shown} {len(copy)}" if shown in copy else shown
+            copy[unique] = map_text(value, change, keys=keys)
+        return cast(T, copy)
+    if isinstance(data, list | tuple):
+        return cast(T, [map_text(item, change, keys=keys) for item in data])
+    return data

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fuse_daemon.core.events import ROOT, Draft
 from fuse_daemon.core.payloads import SandboxBlock, ToolCalled, ToolReturned
 from fuse_daemon.core.redaction import redact_arguments, redact_event
-from fuse_daemon.core.secrets import Secrets, environment_secrets
+from fuse_daemon.core.secrets import Secrets, environment_secrets, map_text
 from fuse_daemon.engine.agent.streaming import DeltaPublisher
 
 KEY = "sk-abc/def+0123456789"
@@ -100,3 +100,9 @@ def test_the_longest_end_that_could_start_a_secret_is_held_back(values, text):
 
 def test_a_secret_that_is_not_utf_8_is_redacted():
     assert Secrets(["caf\udce9-0123456789"]).redact("<caf\udce9-0123456789>") == "<[redacted]>"
+
+
+def test_map_text_changes_each_text_at_any_depth_and_the_keys_only_if_asked():
+    data = {"a": ["b", {"c": ("d", 1, None)}], "A": "e"}
+    assert map_text(data, str.upper, keys=False) == {"a": ["B", {"c": ["D", 1, None]}], "A": "E"}
+    assert map_text(data, str.upper) == {"A": ["B", {"C": ["D", 1, None]}], "A 1": "E"}
