@@ -2,21 +2,20 @@
 
 from collections.abc import Callable, Sequence
 
-from pydantic import BaseModel, Field
-
 from fuse_daemon.core.events import Draft, Emit, Node
 from fuse_daemon.core.payloads import QuestionAnswered, QuestionAsked, QuestionOption
+from fuse_daemon.core.validation import Field, Validated
 from fuse_daemon.engine.extension import LoopExtension
 from fuse_daemon.engine.gate.asks import Asks, new_ask_id
 from fuse_daemon.engine.tool import BuiltinTool, CallContext, Tool, ToolResult
 
 
-class Option(BaseModel):
+class Option(Validated):
     label: str = Field(min_length=1)
     description: str = ""
 
 
-class Question(BaseModel):
+class Question(Validated):
     question: str = Field(min_length=1)
     options: list[Option] = Field(min_length=1, max_length=9)
     header: str = ""

@@ -2,8 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from pydantic import BaseModel, Field
-
 from fuse_daemon.core.events import Draft, Event, Node
 from fuse_daemon.core.payloads import (
     ModelCallStart,
@@ -11,6 +9,7 @@ from fuse_daemon.core.payloads import (
     QuestionAsked,
     QuestionOption,
 )
+from fuse_daemon.core.validation import Field, Validated
 from fuse_daemon.engine.agent.prompt import prompt
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.extension import LoopExtension
@@ -24,7 +23,7 @@ _CAREFUL = QuestionOption("Accept, careful", "Each change asks")
 _SEND_BACK = QuestionOption("Keep planning", "Or type what to change")
 
 
-class PlanArguments(BaseModel):
+class PlanArguments(Validated):
     plan: str = Field(pattern=r"\S", max_length=100_000, description="In Markdown")
 
 

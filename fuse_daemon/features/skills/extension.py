@@ -3,10 +3,9 @@
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from fuse_daemon.core.events import ROOT, Node
 from fuse_daemon.core.setup_items import SetupItem
+from fuse_daemon.core.validation import Validated
 from fuse_daemon.engine.agent.roster import AgentRoster
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.extension import LoopExtension
@@ -30,7 +29,7 @@ _INSTRUCTIONS = Path(__file__).with_name("instructions.txt")
 Render = Callable[[Skill, str, Node], Awaitable[str]]
 
 
-class SkillArguments(BaseModel):
+class SkillArguments(Validated):
     name: str
     args: str = ""
 

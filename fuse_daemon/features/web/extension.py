@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, unquote_plus
 
 import anyio
-from pydantic import BaseModel, NonNegativeInt
 
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.core.validation import NonNegativeInt, Validated
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.extension import LoopExtension
 from fuse_daemon.engine.tool import (
@@ -43,7 +43,7 @@ class Web(LoopExtension):
         await self._fetch.rest()
 
 
-class SearchArguments(BaseModel):
+class SearchArguments(Validated):
     query: str
     max_results: NonNegativeInt | None = None
 
@@ -78,7 +78,7 @@ class WebSearch(BuiltinTool[SearchArguments]):
         return ToolResult(text, details={"sources": sources})
 
 
-class FetchArguments(BaseModel):
+class FetchArguments(Validated):
     url: str
 
 
