@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from fuse_client.daemon.wire import Json
+from fuse_proto.diff import DiffLine, read_diff
 from fuse_proto.text import printable
-
-_HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 
 
 def text_block(text: str) -> Json:
@@ -31,20 +30,16 @@ def verbatim(text: str) -> Json:
 
 def diff_hunks(diff: str, directory: str) -> Iterator[tuple[Json, int]]:
     """Yields each hunk of a unified diff as a call's content, with the line at which it starts."""
-    lines, path = iter(diff.split("\n")), ""
-    for line in lines:
-        if line.startswith(("--- a/", "+++ b/")):
-            path = os.path.normpath(os.path.join(directory, line[6:]))
-        elif hunk := _HUNK.match(line):
-            old, new = _sides(lines, int(hunk[1] or 1), int(hunk[3] or 1))
-            texts = {"oldText": "".join(old) or None, "newText": "".join(new)}
-            yield {"type": "diff", "path": path} | texts, max(int(hunk[2]), 1)
-
-
-def _sides(lines: Iterator[str], old_count: int, new_count: int) -> tuple[Sequence[str], ...]:
-    old: list[str] = []
-    new: list[str] = []
-    while (len(old) < old_count or len(new) < new_count) and (line := next(lines, "")):
-        old += [f"{line[1:]}\n"] * (line[0] in "- ")
-        new += [f"{line[1:]}\n"] * (line[0] in "+ ")
-    return old, new
+    hunks: list[tuple[str, int, list[DiffLine]]] = []
+    path = ""
+    for line in read_diff(diff):
+        if line.kind == "hunk":
+            hunks.append((path, max(line.new, 1), []))
+        elif line.kind != "other":
+            hunks[-1][2].append(line)
+        elif line.text.startswith(("--- a/", "+++ b/")):
+            path = os.path.normpath(os.path.join(directory, line.text[6:]))
+    for path, start, lines in hunks:
+        old = "".join(f"{line.text[1:]}\n" for line in lines if line.kind != "added")
+        new = "".join(f"{line.text[1:]}\n" for line in lines if line.kind != "removed")
+        yield {"type": "diff", "path": path, "oldText": old or None, "newText": new}, start

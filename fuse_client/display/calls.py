@@ -8,6 +8,8 @@ from fuse_client.display.style import Paint, clip
 from fuse_proto.text import one_line, printable
 from fuse_proto.tools import TOOLS, patch_in
 
+_DIFF_STYLES = {"added": "green", "removed": "red", "same": ""}
+
 
 def summary(tool: str, args: object) -> str:
     """A call's main arguments, on one line."""
@@ -30,31 +32,24 @@ def text_lines(text: str) -> list[str]:
 
 def diff_lines(diff: str, paint: Paint) -> list[str]:
     """A unified diff with line numbers. In a git diff, each file is headed by its name."""
+    from fuse_proto.diff import read_diff  # Most tasks show no diff.
+
     lines: list[str] = []
-    old = new = old_left = new_left = 0
     first_hunk = True
-    for line in text_lines(diff):
-        # Counting tells a file header from a removed line that starts with two dashes.
-        if (old_left > 0 or new_left > 0) and line[:1] in "+- ":
-            sign = line[:1] or " "
-            number = paint(f"{old if sign == '-' else new:>4}", "dim")
-            style = {"+": "green", "-": "red", " ": ""}[sign]
-            lines.append(f"{number} {paint(f'{sign} {line[1:]}', style)}")
-            if sign != "+":
-                old, old_left = old + 1, old_left - 1
-            if sign != "-":
-                new, new_left = new + 1, new_left - 1
-        elif hunk := re.match(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@", line):
-            old, old_left, new, new_left = (int(number or 1) for number in hunk.groups())
+    for kind, text, old, new in read_diff("\n".join(text_lines(diff))):
+        if kind in _DIFF_STYLES:
+            number = paint(f"{new or old:>4}", "dim")
+            lines.append(f"{number} {paint(f'{text[:1]:1} {text[1:]}', _DIFF_STYLES[kind])}")
+        elif kind == "hunk":
             if not first_hunk:
                 lines.append(paint("   ⋮", "dim"))
             first_hunk = False
-        elif line.startswith("diff --git "):
-            same = re.fullmatch(r"diff --git a/(.*) b/\1", line)
-            lines.append(paint(same[1] if same else line[13:].replace(" b/", " → ", 1), "bold"))
+        elif text.startswith("diff --git "):
+            same = re.fullmatch(r"diff --git a/(.*) b/\1", text)
+            lines.append(paint(same[1] if same else text[13:].replace(" b/", " → ", 1), "bold"))
             first_hunk = True
-        elif not line.startswith(("--- ", "+++ ", "index ")):
-            lines.append(paint(line, "dim"))
+        elif not text.startswith(("--- ", "+++ ", "index ")):
+            lines.append(paint(text, "dim"))
     return lines
 
 
