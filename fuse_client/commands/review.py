@@ -7,10 +7,10 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from fuse_client.daemon.connection import dial_or_start
+from fuse_client.daemon.loops import find_loop
 from fuse_client.display.review import review_lines
 from fuse_client.display.style import Paint
 from fuse_client.errors import ClientError
-from fuse_client.process import working_directory
 from fuse_proto.text import one_line
 
 
@@ -21,8 +21,7 @@ def run(argv: list[str]) -> int:
     parser.add_argument("--json", "-json", action="store_true", help="print one JSON object")
     parser.add_argument("--html", "-html", metavar="FILE", help="write a self-contained page")
     options, daemon = parser.parse_args(argv), dial_or_start()
-    where = {"loop_id": options.id.lower()} if options.id else {"cwd": working_directory()}
-    loop_id = daemon.call("loop.find", **where)["loop_id"]
+    loop_id = find_loop(daemon, options.id)
     answer = daemon.call("loop.review", loop_id=loop_id, html=options.html is not None)
     for notice in answer["notices"]:
         print(f"fuse: {one_line(notice)}", file=sys.stderr)

@@ -6,10 +6,10 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from fuse_client.daemon.connection import Connection, dial_or_start
+from fuse_client.daemon.loops import find_loop
 from fuse_client.daemon.wire import Json
 from fuse_client.display.style import age, clip
 from fuse_client.errors import ClientError
-from fuse_client.process import working_directory
 from fuse_proto.text import one_line
 
 # With no id, it gets no reply of its own.
@@ -18,8 +18,7 @@ _STOP = b'{"jsonrpc": "2.0", "method": "loop.rewind.stop"}\n'
 
 def run(argv: list[str]) -> int:
     options, daemon = _parse(argv), dial_or_start()
-    where = {"loop_id": options.resume} if options.resume else {"cwd": working_directory()}
-    loop_id = daemon.call("loop.find", **where)["loop_id"]
+    loop_id = find_loop(daemon, options.resume)
     if options.number is None:
         _list(daemon.call("loop.requests", loop_id=loop_id)["requests"], loop_id, options)
         return 0

@@ -20,11 +20,13 @@ def loop_settings(options: Options, answers: str) -> Json:
 
 def chosen_loop(daemon: Connection, options: Options) -> str:
     """The id of the loop that `--resume` or `--continue` names, or ""."""
-    if options.resume:
-        return str(daemon.call("loop.find", loop_id=options.resume)["loop_id"])
-    if options.latest:
-        return str(daemon.call("loop.find", cwd=working_directory())["loop_id"])
-    return ""
+    return find_loop(daemon, options.resume) if options.resume or options.latest else ""
+
+
+def find_loop(daemon: Connection, start: str | None) -> str:
+    """The id that starts so, in any letter case. With no start, this directory's latest."""
+    where = {"loop_id": start.lower()} if start else {"cwd": working_directory()}
+    return str(daemon.call("loop.find", **where)["loop_id"])
 
 
 def call_with_model(daemon: Connection, method: str, **params: object) -> Json:
