@@ -11,13 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
-import httpx
+import anyio
+import httpx2
+
+from fuse_daemon.services.network import NetworkSettingError, Upstream
 
 _SECONDS = 8
 _URL = re.compile(r"""https?://[^\s"'<>|,\\)]+""")
 _HOST = re.compile(r"[a-z0-9][a-z0-9._-]*")
 _INDEX_VARIABLES = re.compile(r"(?:PIP|UV)_(?:EXTRA_|DEFAULT_)?INDEX(?:_URL)?")
 _MAX_PAGE_BYTES = 64 << 10
+_MAX_REDIRECTS = 5
 
 
 def registry_hosts(environment: Mapping[str, str], cwd: Path) -> list[str]:
@@ -68,7 +72,8 @@ class UserTools:
             default, self.run("uv", "pip", "install", "--help")
         )
         with ThreadPoolExecutor() as pool:
-            return indexes + list(pool.map(_file_url, set(indexes)))
+            files = pool.map(lambda url: anyio.run(_file_url, url, self._environment), set(indexes))
+            return indexes + list(files)
 
     def npm(self) -> list[str]:
         settings = self.run("npm", "config", "list", "--json")
@@ -123,17 +128,27 @@ def _toml_urls(path: Path, keys: tuple[str, ...]) -> list[str]:
         return []
 
 
-def _file_url(index: str) -> str:
+async def _file_url(index: str, environment: Mapping[str, str]) -> str:
     """An index often serves its files from a second host, which only its links reveal."""
-    page, text = f"{index.rstrip('/')}/pip/", ""
-    with (
-        suppress(httpx.HTTPError, httpx.InvalidURL, ImportError, OSError, ValueError),
-        httpx.stream("GET", page, timeout=3, follow_redirects=True) as response,
-    ):
-        for piece in response.iter_text():
-            text += piece
-            if link := re.search(r'href="([^"]+\.(?:whl|tar\.gz))', text):
-                return urljoin(str(response.url), link[1])
-            if len(text) > _MAX_PAGE_BYTES:
-                break
+    with suppress(httpx2.HTTPError, httpx2.InvalidURL, NetworkSettingError, OSError, ValueError):
+        request = httpx2.Request("GET", f"{index.rstrip('/')}/pip/")
+        for _ in range(_MAX_REDIRECTS + 1):
+            # Another host may need another proxy.
+            transport = await Upstream.of(str(request.url), environment).transport()
+            async with httpx2.AsyncClient(transport=transport, timeout=3) as client:
+                response = await client.send(request, stream=True)
+                if response.next_request is None:
+                    return await _first_file(response)
+                request = response.next_request
+    return ""
+
+
+async def _first_file(response: httpx2.Response) -> str:
+    text = ""
+    async for piece in response.aiter_text():
+        text += piece
+        if link := re.search(r'href="([^"]+\.(?:whl|tar\.gz))', text):
+            return urljoin(str(response.url), link[1])
+        if len(text) > _MAX_PAGE_BYTES:
+            break
     return ""

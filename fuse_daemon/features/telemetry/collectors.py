@@ -1,4 +1,8 @@
-"""The connection to an OpenTelemetry collector, over gRPC or HTTP."""
+"""The connection to an OpenTelemetry collector, over gRPC or HTTP.
+
+It does not use `services/network.py`, which takes a proxy and certificates from one loop's client.
+Spans belong to the whole daemon: they go through no proxy, and trust the daemon's certificates.
+"""
 
 import ssl
 from collections.abc import Mapping
@@ -63,11 +67,11 @@ def _roots() -> bytes | None:
 
 class _Http:
     def __init__(self, settings: Traces, headers: Mapping[str, str]) -> None:
-        import httpx  # Slow, and of no use to the default protocol.
+        import httpx2  # Slow, and of no use to the default protocol.
 
         scheme = "http" if settings.insecure else "https"
         self._url = f"{scheme}://{settings.endpoint or 'localhost:4318'}/v1/traces"
-        self._client = httpx.Client(
+        self._client = httpx2.Client(
             headers={**headers, "content-type": "application/x-protobuf"},
             timeout=settings.export_timeout,
             verify=ssl.create_default_context(),
@@ -75,7 +79,7 @@ class _Http:
         )
 
     def send(self, request: bytes) -> bytes:
-        import httpx
+        import httpx2
 
         try:
             with self._client.stream("POST", self._url, content=request) as reply:
@@ -87,9 +91,9 @@ class _Http:
                     if len(body := body + chunk) > _MAX_REPLY_BYTES:
                         raise ExportFailed("rejected")
                 return body if "protobuf" in reply.headers.get("content-type", "") else b""
-        except httpx.TimeoutException:
+        except httpx2.TimeoutException:
             raise ExportFailed("timeout") from None
-        except httpx.HTTPError:
+        except httpx2.HTTPError:
             raise ExportFailed("unavailable") from None
 
     def close(self) -> None:

@@ -59,6 +59,30 @@ def test_mirrors_and_their_file_host_are_found_without_tokens(tmp_path, index):
     assert not (tmp_path / "planted-ran").exists()
 
 
+def test_an_index_is_read_through_the_users_proxy_and_its_redirect_is_followed(tmp_path):
+    asked = []
+
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append((self.path, "Authorization" in self.headers))
+            self.send_response(302 if len(asked) == 1 else 200)
+            self.send_header("Location", "http://moved.example/pip/")
+            self.end_headers()
+            self.wfile.write(b'<a href="pip-1.whl">1</a>')
+
+    program(tmp_path / "bin/pip", PIP.format(index="index.example"))
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        environment = {"HOME": str(tmp_path), "PATH": f"{tmp_path}/bin"}
+        environment["HTTP_PROXY"] = f"127.0.0.1:{proxy.server_port}"
+        assert registry_hosts(environment, tmp_path) == ["index.example", "moved.example"]
+        proxy.shutdown()
+    assert asked == [
+        ("http://index.example/simple/pip/", True),
+        ("http://moved.example/pip/", False),
+    ]
+
+
 def test_absent_and_broken_tools_are_passed_over(tmp_path):
     program(tmp_path / "bin/npm", "exit 3")
     environment = {"HOME": str(tmp_path), "PATH": f"{tmp_path}/bin"}
