@@ -1,7 +1,5 @@
 """Gathers a conversation's records for its review. It does not wake the loop."""
 
-from typing import Any
-
 import anyio
 from msgspec import to_builtins
 
@@ -11,8 +9,8 @@ from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.features.checkpoints.changes import conversation_changes
 from fuse_daemon.features.checkpoints.conversation import ConversationLog
 from fuse_daemon.features.checkpoints.manager import CheckpointManager
-from fuse_daemon.features.review.attention import mask_secrets
 from fuse_daemon.features.review.build import Evidence, build_review
+from fuse_daemon.features.review.masking import Masker
 from fuse_daemon.services.audit.base import AuditQuery
 from fuse_daemon.services.store.base import LoopRecord
 
@@ -27,24 +25,15 @@ async def review(
     decisions = await service.audit.decisions(AuditQuery(loop_id=record.id))
     outcomes = {each["seq"]: each["outcome"] for each in decisions if each.get("outcome")}
 
-    def clean(text: str) -> str:
-        return mask_secrets(secrets.redact(text))
-
-    def clean_all(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: clean_all(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [clean_all(item) for item in value]
-        return clean(value) if isinstance(value, str) else value
-
     def work() -> Json:
         evidence = Evidence(record, log.events, changes, outcomes, log.irreversible(0))
-        built = build_review(evidence, secrets)
-        answer = {"review": clean_all(to_builtins(built))}
+        masker = Masker(secrets, log.events)
+        masked = masker.review(build_review(evidence, secrets))
+        answer = {"review": to_builtins(masked)}
         if html:
             from fuse_daemon.features.review.page import render_page
 
-            answer["html"] = render_page(built, evidence, clean)
+            answer["html"] = render_page(masked, evidence, masker)
         return answer
 
     return await anyio.to_thread.run_sync(work)

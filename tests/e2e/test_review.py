@@ -1,6 +1,7 @@
 """`fuse review`, with the installed command."""
 
 import json
+import re
 import shutil
 import threading
 from functools import partial
@@ -78,9 +79,32 @@ def test_a_review_tells_what_happened_and_not_what_the_model_says(project, model
         threading.Thread(target=server.serve_forever, daemon=True).start()
         browser.open(f"http://127.0.0.1:{server.server_port}/review.html")
         assert browser.run("document.querySelectorAll('img, script, [src], [href]').length") == 0
-        assert browser.run("document.querySelector('.diff .add').innerText").strip()
+        assert browser.run("document.querySelector('.diff .added').innerText").strip()
         assert browser.run("document.body.innerText").count(MARKUP) >= 4
         server.shutdown()
+
+
+def test_no_part_of_a_secret_shows_where_a_text_is_cut(project, model):
+    def ending_at(limit):
+        return f"{'x' * (limit - 24)}/{TOKEN}/{'x' * 20}"
+
+    key = "-----BEGIN PRIVATE KEY-----\nMIIdummy\nAAAAdummy\n-----END PRIVATE KEY-----\n"
+    model.script(
+        call("bash", command=f"make deploy {ending_at(188)}"),
+        call("read_file", path=f"{project.home}/.ssh/{ending_at(494 - len(str(project.home)))}"),
+        call("bash", command=f"rm ../{'x' * 50}/{TOKEN}"),
+        call("write_file", path="key.txt", content=f"{key}last\n"),
+        call("bash", command="cat key.txt"),
+        say("Done."),
+    )
+    project.run("--approve-all", ending_at(200))
+    with project.connect() as rpc:
+        [loop] = rpc.call("loop.list")["loops"]
+        answer = rpc.call("loop.review", loop_id=loop["loop_id"], html=True)
+    assert len(answer["review"]["permissions"]) == 3
+    shown = json.dumps(answer)
+    assert re.findall(r".{20}(?:a1a1a|dummy).{20}", shown) == []
+    assert "<td>5</td><td>+last</td>" in answer["html"]
 
 
 def test_a_review_outlives_the_folder_and_one_deleted_folder_takes_one_line(project, model):

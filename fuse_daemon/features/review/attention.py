@@ -8,12 +8,12 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from fuse_daemon.core.secrets import REDACTED, Secrets
+from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.conversation_changes import ChangedFile
 from fuse_daemon.features.review.report import Attention
 
 TABLE = tomllib.loads(files(__package__).joinpath("attention.toml").read_text())
-_SECRETS = {name: re.compile(pattern) for name, pattern in TABLE["secrets"].items()}
+SECRET_PATTERNS = {name: re.compile(pattern) for name, pattern in TABLE["secrets"].items()}
 # Patterns can take quadratic time, and a longer line is generated code.
 _LINE_CHARACTERS = 2000
 
@@ -21,7 +21,7 @@ _LINE_CHARACTERS = 2000
 def file_attention(file: ChangedFile, secrets: Secrets) -> Iterator[Attention]:
     added, removed = _changed_lines(file.patch)
     text = "\n".join(added)
-    looks = [name for name, pattern in _SECRETS.items() if pattern.search(text)]
+    looks = [name for name, pattern in SECRET_PATTERNS.items() if pattern.search(text)]
     if secrets.found_in(text):
         yield Attention("secret", file.path, "it holds one of your keys")
     elif looks:
@@ -43,13 +43,6 @@ def file_attention(file: ChangedFile, secrets: Secrets) -> Iterator[Attention]:
     for (kind, reason), names in found.items():
         listed = ", ".join(dict.fromkeys(names))
         yield Attention(kind, file.path, f"{reason}: {listed}" if listed else reason)
-
-
-def mask_secrets(text: str) -> str:
-    """Hides what only looks like a secret too, as a review is meant to be passed on."""
-    for pattern in _SECRETS.values():
-        text = pattern.sub(lambda found: found[0].replace(found[found.re.groups], REDACTED), text)
-    return text
 
 
 def _apply(

@@ -1,8 +1,8 @@
 """Renders a review as one HTML page that loads nothing and runs nothing."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
+from itertools import dropwhile
 
 from jinja2 import Environment, StrictUndefined
 from msgspec import Struct
@@ -21,13 +21,13 @@ from fuse_daemon.core.payloads import (
 )
 from fuse_daemon.core.rewind_payloads import ConversationRewound
 from fuse_daemon.features.review.build import Evidence
+from fuse_daemon.features.review.masking import Masker
 from fuse_daemon.features.review.report import ConversationReview
 from fuse_daemon.services.audit.base import call_text
+from fuse_proto.diff import DiffLine, read_diff
 from fuse_proto.text import duration, printable
 
 _OUTPUT_CHARACTERS = 2000
-_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
-_LINE_STYLES = {"+": "add", "-": "del"}
 
 
 class _Moment(Struct):
@@ -39,46 +39,39 @@ class _Moment(Struct):
     output: str = ""
 
 
-def render_page(review: ConversationReview, evidence: Evidence, clean: Callable[[str], str]) -> str:
-    """`clean` removes secrets. Every value on the page passes it, and is escaped."""
+def render_page(review: ConversationReview, evidence: Evidence, masker: Masker) -> str:
+    """`review` is masked already. The template gets only masked text, so it may cut any."""
     templates = Environment(
         autoescape=True,
-        finalize=lambda value: printable(clean(str(value))),
+        finalize=lambda value: printable(str(value)),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     templates.filters["duration"] = duration
     page = templates.from_string(files(__package__).joinpath("page.html").read_text())
-    # Whole, since a private key spans lines.
-    diffs = {f.path: list(_diff_rows(clean(f.patch))) for f in evidence.changes.files}
+    diffs = [_diff_rows(masker.whole(file.patch)) for file in evidence.changes.files]
+    # Paired by position, since masking can change a path.
+    changed = sorted(zip(review.files, diffs, strict=True), key=lambda pair: pair[0].ignored)
     attention: dict[str, list[str]] = {}
     for item in review.attention:
         attention.setdefault(item.reason, []).append(item.subject)
-    timeline = _timeline(evidence.events, clean)
-    return page.render(review=review, attention=attention, diffs=diffs, timeline=timeline)
+    timeline = [_masked(moment, masker) for moment in _timeline(evidence.events)]
+    return page.render(review=review, attention=attention, changed=changed, timeline=timeline)
 
 
-def _diff_rows(patch: str) -> Iterator[tuple[str, int | str, int | str, str]]:
-    """Yields each line's style, its old and new numbers, and its text."""
-    old = new = 0
-    start = patch.find("\n@@")
-    for line in patch[start + 1 :].removesuffix("\n").split("\n") if start >= 0 else ():
-        sign, line = line[:1], line.removesuffix("\r")
-        if hunk := _HUNK.match(line):
-            old, new = int(hunk[1]), int(hunk[2])
-            yield "hunk", "", "", line
-        elif sign in "+- ":
-            yield (
-                _LINE_STYLES.get(sign, ""),
-                old * (sign != "+") or "",
-                new * (sign != "-") or "",
-                line,
-            )
-            old, new = old + (sign != "+"), new + (sign != "-")
+def _diff_rows(patch: str) -> list[DiffLine]:
+    lines = read_diff(patch.replace("\r\n", "\n"))
+    return list(dropwhile(lambda line: line.kind == "other", lines))
 
 
-def _timeline(events: Sequence[Event], clean: Callable[[str], str]) -> list[_Moment]:
+def _masked(moment: _Moment, masker: Masker) -> _Moment:
+    label, output = masker.whole(moment.label), masker.quoting(moment.output)
+    text = masker.quoting(moment.text) if moment.style == "note" else masker.whole(moment.text)
+    return _Moment(moment.seconds, moment.style, label, text, output[-_OUTPUT_CHARACTERS:])
+
+
+def _timeline(events: Sequence[Event]) -> list[_Moment]:
     moments: list[_Moment] = []
     calls: dict[tuple[str, str], _Moment] = {}
     for event in events:
@@ -96,7 +89,7 @@ def _timeline(events: Sequence[Event], clean: Callable[[str], str]) -> list[_Mom
                 call.style = "failed" if data.is_error else "call"
                 # What was only read may be an ignored file, which must not reach a pull request.
                 if data.is_error or data.exit_code is not None:
-                    call.output = clean(data.result)[-_OUTPUT_CHARACTERS:]
+                    call.output = data.result
             case PermissionDecision() if data.verdict == "deny" or data.decided_by == "human":
                 moments.append(_Moment(at, "note", "Gate", data.reason))
             case Notice():

@@ -4,7 +4,8 @@ import pytest
 
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.conversation_changes import ChangedFile
-from fuse_daemon.features.review.attention import TABLE, file_attention, mask_secrets
+from fuse_daemon.features.review.attention import TABLE, file_attention
+from fuse_daemon.features.review.masking import Masker
 
 GITHUB_TOKEN = "ghp_" + "a1" * 18
 
@@ -113,12 +114,21 @@ def test_deleted_ignored_files_are_data():
         ("Authorization: Bearer 0123456789abcdef0123", "0123456789abcdef0123"),
         ("redis://:hunter2hunter2@db", "hunter2hunter2"),
         ("-----BEGIN RSA PRIVATE KEY-----\n+MIIdummydummy\n+AAAAdummy", "AAAAdummy"),
+        ("-----BEGIN PRIVATE KEY-----\r\nMIIdummydummy\r\nAAAAdummy", "AAAAdummy"),
+        ("key: |\n+  -----BEGIN PRIVATE KEY-----\n+  MIIdummy\n+  AAAAdummy", "AAAAdummy"),
     ],
 )
 def test_what_looks_like_a_secret_is_named_and_never_shown(text, value):
     [(kind, reason)] = found("settings.py", f"+{text}")
     assert kind == "secret"
-    assert value not in reason + mask_secrets(text)
+    assert value not in reason + Masker(Secrets(), []).whole(text)
+
+
+def test_masking_leaves_each_line_of_a_diff_its_sign():
+    patch = "+token =\n+dummy1dummy2dummy3; run()\n -----BEGIN PRIVATE KEY-----\n-MIIold\n+MIInew\n"
+    assert Masker(Secrets(), []).whole(patch) == (
+        "+token =\n+[redacted]; run()\n [redacted]\n-[redacted]\n+[redacted]\n"
+    )
 
 
 def test_a_key_of_the_user_is_found_whatever_it_looks_like():
