@@ -1,4 +1,4 @@
-"""docs/limits.md states the values that the code has."""
+"""docs/limits.md and internal.txt state the values that the code has."""
 
 import ast
 import re
@@ -11,18 +11,28 @@ from tests.support.doc_examples import PAGES, ROOT
 
 PACKAGES = ("fuse_client", "fuse_daemon", "policy", "sandbox", "proto/fuse_proto")
 SOURCES = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
-TIES = ConfigParser(delimiters=["="], interpolation=None)
-TIES.optionxform = str
-TIES.read(ROOT / "tests/limits/constants.txt")
+SECTIONS = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", PAGES["limits.md"], re.M))
 UNITS = {"": [1], "KiB": [1 << 10], "MiB": [1 << 20], "GiB": [1 << 30], "million": [10**6, 1 << 20]}
-UNITS |= {"%": [0.01], "ms": [0.001], "minute": [60], "hour": [3600], "day": [1, 86400]}
+UNITS |= {"minute": [60], "hour": [3600], "day": [1, 86400]}
+
+
+def read_table(name):
+    table = ConfigParser(delimiters=["="], interpolation=None)
+    table.optionxform = str
+    table.read_string((ROOT / "tests/limits" / name).read_text())
+    return table
+
+
+TIES, INTERNAL = read_table("constants.txt"), read_table("internal.txt")
 
 
 @cache
 def assignments(file):
     (path,) = [path for path in SOURCES if str(path).endswith(f"/{file}.py")]
+    module = ast.parse(path.read_text()).body
+    in_classes = [node for each in module if isinstance(each, ast.ClassDef) for node in each.body]
     found = {}
-    for node in ast.parse(path.read_text()).body:
+    for node in in_classes + module:
         match node:
             case ast.Assign([ast.Name(name)], value):
                 found[name] = value
@@ -31,22 +41,33 @@ def assignments(file):
     return found
 
 
-def numbers_in(row):
-    amounts = re.findall(rf"(\d[\d,]*(?:\.\d+)?) ?({'|'.join(filter(None, UNITS))})?", row)
-    return [float(n.replace(",", "")) * factor for n, unit in amounts for factor in UNITS[unit]]
+def constant(file, name):
+    # Not imported: some of these modules load heavy libraries or run in the sandbox.
+    return eval(ast.unparse(assignments(file)[name]), {})
 
 
-@pytest.mark.parametrize("heading", TIES.sections())
-def test_each_row_states_its_constants(heading):
-    table = PAGES["limits.md"].split(f"## {heading}\n")[1].split("\n## ")[0]
-    wrong = []
+def amounts_in(text):
+    """For each number, the values that it may stand for."""
+    amounts = re.findall(rf"(\d[\d,]*(?:\.\d+)?) ?({'|'.join(filter(None, UNITS))})?", text)
+    return [{float(n.replace(",", "")) * factor for factor in UNITS[unit]} for n, unit in amounts]
+
+
+@pytest.mark.parametrize("heading", sorted({*TIES.sections(), *SECTIONS}))
+def test_each_row_states_its_constants_and_no_other_number(heading):
+    lines = SECTIONS[heading].splitlines()
+    values = {line: set() for line in lines}
     for start, places in TIES[heading].items():
-        rows = re.findall(rf"^\| \[?{re.escape(start)}.*", table, re.M)
+        rows = [line for line in lines if re.match(rf"\| \[?{re.escape(start)}", line)]
         assert len(rows) == 1, start
         for file, *names in map(str.split, places.split(",")):
-            for name in names:
-                # Not imported: some of these modules load heavy libraries or run in the sandbox.
-                value = eval(ast.unparse(assignments(file)[name]), {})
-                if pytest.approx(value) not in numbers_in(rows[0]):
-                    wrong.append(f"{file}.{name} is {value}: {rows[0]}")
-    assert wrong == []
+            values[rows[0]] |= {constant(file, name) for name in names}
+    for line, in_code in values.items():
+        stated = amounts_in(line)
+        assert in_code <= set().union(*stated), line
+        assert all(amount & in_code for amount in stated), f"tie it in constants.txt: {line}"
+
+
+@pytest.mark.parametrize("heading", INTERNAL.sections())
+def test_each_internal_limit_has_its_value(heading):
+    listed = {place: eval(value, {}) for place, value in INTERNAL[heading].items()}
+    assert {place: constant(*place.split()) for place in listed} == listed
