@@ -47,7 +47,8 @@ def constant(file, name):
 
 
 def amounts_in(text):
-    """For each number, the values that it may stand for."""
+    """For each number but a kernel's version, the values that it may stand for."""
+    text = re.sub(r"Linux [\d.]+", "", text)
     amounts = re.findall(rf"(\d[\d,]*(?:\.\d+)?) ?({'|'.join(filter(None, UNITS))})?", text)
     return [{float(n.replace(",", "")) * factor for factor in UNITS[unit]} for n, unit in amounts]
 
