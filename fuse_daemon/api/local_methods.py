@@ -25,6 +25,7 @@ from fuse_daemon.services.store.base import LoopRecord
 from fuse_proto import __version__
 from fuse_proto.local import socket_path
 
+_MAX_SESSIONS = 10_000
 _OPERATIONS = ("loop.jobs", "loop.mcp", "loop.context")
 
 
@@ -103,7 +104,7 @@ class LocalMethods(LoopMethods):
         return summary(records[0])
 
     async def _list(self, params: LocalParams) -> Json:
-        records = await self._records(params, 10_000)
+        records = await self._records(params, _MAX_SESSIONS)
         asks = {id_: len(hosted.journal.state.asks) for id_, hosted in self._host.loops.items()}
         return {"loops": [summary(record) | {"asks": asks.get(record.id, 0)} for record in records]}
 

@@ -60,13 +60,17 @@ class LocalParams(Params):
     max_cost: float | None = Field(None, gt=0, allow_inf_nan=False)
     attachments: list[Attachment] = []
     output_schema: Json | None = None
+    # Cancels the loop if this connection closes.
     tied: bool = False
+    # Replays only this many of the last events.
     tail: NonNegativeInt | None = None
     # Sends each event as it comes, and not in batches.
     at_once: bool = False
     cwd: str = ""
     ask_id: str = ""
     answer: str = ""
+    # To accept a plan, `choices` has an option's label and this has the edited plan, if any.
+    # The last option, or any other text, sends the plan back.
     advice: str = ""
     choices: list[str] = []
     command: str = ""

@@ -116,6 +116,10 @@ class Tool(ABC):
     def objection(self, args: Json) -> Objection | None:
         return None
 
+    def objection_blocks(self, args: Json) -> bool:
+        """Whether `objection` may run a program, and so needs a thread."""
+        return False
+
     async def preview(self, args: Json) -> str:
         """A unified diff to show with an approval. A FuseError says why it cannot apply."""
         return ""
