@@ -9,11 +9,23 @@ from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.validate import schema_keys
 
 MANUAL = (Path(__file__).parents[4] / "docs/configuration.md").read_text()
-DEFAULTS = {
-    tuple(re.sub(r"<\w+>", "*", key).replace("[]", ".*").split(".")): default
-    for key, default in re.findall(r"^\| `(\S+)` \| (?:`(.+?)` )?\| ?.*\|$", MANUAL, re.M)
-    if not key.endswith(".yml")
-}
+
+
+def listed_defaults():
+    """Each item starts with keys and their defaults, below the latest line "Under `section`"."""
+    section = ""
+    for line in MANUAL.splitlines():
+        if line.startswith("#"):
+            section = ""
+        elif under := re.match(r"Under `(\S+)`", line):
+            section = f"{under[1]}."
+        elif line.startswith("- "):
+            for key, default in re.findall(r"`(\S+)`(?: \(`(.+?)`\))?", line.split(": ")[0]):
+                path = re.sub(r"<\w+>", "*", section + key).replace("[]", ".*")
+                yield tuple(path.split(".")), default
+
+
+DEFAULTS = dict(listed_defaults())
 SAMPLE = Config.model_validate(
     {
         "models": {"a": {"id": "a"}},
