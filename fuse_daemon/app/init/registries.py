@@ -1,6 +1,5 @@
 """The package registries that this user's tools really use, mirrors included."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -14,6 +13,7 @@ from urllib.parse import urljoin, urlsplit
 import anyio
 import httpx2
 
+from fuse_daemon.core.host_environment import without_paths_into
 from fuse_daemon.services.network import NetworkSettingError, Upstream
 
 _SECONDS = 8
@@ -43,14 +43,10 @@ class UserTools:
     def __init__(self, environment: Mapping[str, str], cwd: Path) -> None:
         self.home = Path(environment.get("HOME") or Path.home())
         in_project = not self.home.resolve().is_relative_to(cwd)
-        self._path = os.pathsep.join(
-            folder
-            for folder in environment.get("PATH", "").split(os.pathsep)
-            if folder.startswith("/")
-            and not (in_project and Path(folder).resolve().is_relative_to(cwd))
-        )
+        environment = without_paths_into(environment, [cwd] if in_project else [])
+        self._path = environment["PATH"]
         quiet = {"COLUMNS": "500", "GOTOOLCHAIN": "local", "NPM_CONFIG_UPDATE_NOTIFIER": "false"}
-        self._environment = {**environment, **quiet, "PATH": self._path}
+        self._environment = {**environment, **quiet}
 
     def index_hosts(self) -> list[str]:
         with ThreadPoolExecutor() as pool:

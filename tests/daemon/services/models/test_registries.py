@@ -83,6 +83,14 @@ def test_an_index_is_read_through_the_users_proxy_and_its_redirect_is_followed(t
     ]
 
 
+def test_a_tool_gets_no_variable_that_leads_into_the_project(tmp_path):
+    home, project = tmp_path / "home", tmp_path / "project"
+    program(home / "bin/go", 'echo "https://${PYTHONPATH:+project.}$KEPT.example"')
+    environment = {"HOME": str(home), "PATH": f"{home}/bin", "KEPT": "go"}
+    environment["PYTHONPATH"] = f"/usr/lib:{project}/src"
+    assert registry_hosts(environment, project) == ["go.example"]
+
+
 def test_absent_and_broken_tools_are_passed_over(tmp_path):
     program(tmp_path / "bin/npm", "exit 3")
     environment = {"HOME": str(tmp_path), "PATH": f"{tmp_path}/bin"}
