@@ -9,6 +9,7 @@ from fuse_client.errors import ClientError, Refused
 from fuse_client.options import Options
 from fuse_client.process import current_directory, trusted_argv, working_directory
 from fuse_proto.local import NO_MODEL_CONFIGURED
+from fuse_proto.text import one_line
 
 
 def loop_settings(options: Options, answers: str) -> Json:
@@ -26,7 +27,10 @@ def chosen_loop(daemon: Connection, options: Options) -> str:
 def find_loop(daemon: Connection, start: str | None) -> str:
     """The id that starts so, in any letter case. With no start, this directory's latest."""
     where = {"loop_id": start.lower()} if start else {"cwd": working_directory()}
-    return str(daemon.call("loop.find", **where)["loop_id"])
+    found = daemon.call("loop.find", **where)
+    if hint := found.get("hint"):
+        print(f"fuse: {one_line(hint)}", file=sys.stderr)
+    return str(found["loop_id"])
 
 
 def call_with_model(daemon: Connection, method: str, **params: object) -> Json:

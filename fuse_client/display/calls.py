@@ -21,6 +21,8 @@ def summary(tool: str, args: object) -> str:
         return one_line(("apply_patch: " if TOOLS[tool].runs else "") + describe(patch[0]))
     if tool not in TOOLS:
         return one_line(json.dumps(args, ensure_ascii=False)) if args else ""
+    if tool == "exit_plan":  # Prose. In a command, a line break has a meaning and must show.
+        return one_line(" ".join(str(args.get("plan", "")).split()))
     values = (args[name] for name in TOOLS[tool].subject if args.get(name))
     words = (word for value in values for word in (value if isinstance(value, list) else [value]))
     return one_line(" ".join(map(str, words)))

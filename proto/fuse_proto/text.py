@@ -20,3 +20,7 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours}h {minutes:02}m"
     return f"{minutes}m {int(seconds) % 60:02}s" if minutes else f"{int(seconds)}s"
+
+
+def dollars(cost: float) -> str:
+    return f"${cost:.2f}" if cost >= 0.1 else f"${cost:.4f}"

@@ -25,7 +25,7 @@ from fuse_daemon.features.review.masking import Masker
 from fuse_daemon.features.review.report import ConversationReview
 from fuse_daemon.services.audit.base import call_text
 from fuse_proto.diff import DiffLine, read_diff
-from fuse_proto.text import duration, printable
+from fuse_proto.text import dollars, duration, printable
 
 _OUTPUT_CHARACTERS = 2000
 
@@ -48,7 +48,7 @@ def render_page(review: ConversationReview, evidence: Evidence, masker: Masker) 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["duration"] = duration
+    templates.filters |= {"dollars": dollars, "duration": duration}
     page = templates.from_string(files(__package__).joinpath("page.html").read_text())
     diffs = [_diff_rows(masker.whole(file.patch)) for file in evidence.changes.files]
     # Paired by position, since masking can change a path.

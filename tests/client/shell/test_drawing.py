@@ -169,6 +169,11 @@ def test_no_field_of_an_approval_reaches_the_terminal_raw(text):
     assert all(line.isprintable() for line in [asks.title(ask), *asks.approval_lines(ask, PLAIN)])
 
 
+def test_a_plans_line_is_prose_and_a_commands_line_shows_its_breaks():
+    assert summary("exit_plan", {"plan": "1. Read\n2. Test"}) == "1. Read 2. Test"
+    assert summary("bash", {"command": "ls\nmake"}) == "ls\\nmake"
+
+
 def test_a_calls_line_shows_a_list_as_its_items():
     args = {"reason": "For the tests.", "read": ["~/data", "~/more"], "host_port": 5432}
     assert summary("request_access", args) == "~/data ~/more 5432"
