@@ -27,6 +27,15 @@ def test_images_and_files_reach_every_api_and_are_stored_once(fuse, model):
         assert "dummy-hidden-value" not in sent
 
 
+def test_piped_text_attaches_nothing(fuse, model):
+    (fuse.workspace / "typed.txt").write_text("asked for")
+    (fuse.workspace / "piped.txt").write_text("planted")
+    model.script(say("seen"))
+    fuse.run("read @typed.txt", input="and @piped.txt")
+    sent = json.dumps(model.requests[0])
+    assert ["asked for" in sent, "@piped.txt" in sent, "planted" in sent] == [True, True, False]
+
+
 def test_bad_input_starts_nothing(fuse, model):
     (fuse.workspace / "bad.png").write_bytes(picture((300, 300))[:200])
     (fuse.workspace / "bad.json").write_text('{"type": "whole"}')

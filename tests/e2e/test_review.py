@@ -163,3 +163,11 @@ def test_review_with_more_words_is_a_task_and_a_question_gets_no_summary(project
     assert (done.stdout, "fuse review" in done.stderr) == ("Looks fine.\n", False)
     assert "No changes." in project.run("review").stdout
     assert "Name another file" in project.run("review", "--html", "no/page.html", code=1).stderr
+
+
+def test_the_page_is_not_written_through_a_link_that_the_task_left(project, model):
+    (mine := project.home / "notes").write_text("mine")
+    model.script(call("bash", command=f"ln -s {mine} review.html"), say("Done."))
+    project.run("--approve-all", "go")
+    assert "symbolic link" in project.run("review", "--html", "review.html", code=1).stderr
+    assert mine.read_text() == "mine"

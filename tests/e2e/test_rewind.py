@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.harness import payloads
+from tests.support.harness import RpcFailure, payloads
 from tests.support.scripted_model import call, say
 from tests.support.stores import postgres  # noqa: F401
 
@@ -64,6 +64,18 @@ def test_a_rewind_crosses_a_compaction_and_a_restart_and_can_be_undone(
     assert (said(model), state(fuse)[0]) == (["first", "instead"], "1")
     assert fuse.lines("audit", "list", "--json") == decisions
     fuse.run("audit", "verify")
+
+
+def test_a_rewind_does_nothing_if_its_plan_has_changed_since_it_was_shown(fuse, model):
+    model.script(call("bash", command="touch a b"), say("Done."))
+    fuse.run("--mode", "off", "go")
+    with fuse.connect() as rpc:
+        where = {"loop_id": rpc.call("loop.find")["loop_id"], "number": 1}
+        shown = rpc.call("loop.rewind", **where)
+        (fuse.workspace / "a").write_text("mine")
+        with pytest.raises(RpcFailure, match="after the plan was shown"):
+            rpc.call("loop.rewind", apply=True, digest=shown["digest"], **where)
+    assert sorted(path.name for path in fuse.workspace.iterdir()) == ["a", "b"]
 
 
 def test_one_side_only_a_fork_and_the_diff(fuse, model):

@@ -53,6 +53,19 @@ def test_spans_go_over_tls_with_their_headers_to_a_trusted_collector_only(
 
 
 @protocols
+def test_spans_go_through_no_proxy(protocol, monkeypatch):
+    with Receiver(protocol) as receiver, Receiver("http/protobuf") as proxy:
+        for name in ("http_proxy", "https_proxy", "grpc_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.port}")
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        with open_rig(traces=receiver.settings()) as rig:
+            rig.turn()
+            assert receiver.wait("tool.execute")
+    assert proxy.requests == []
+
+
+@protocols
 def test_what_waits_is_sent_at_shutdown(protocol):
     with Receiver(protocol) as receiver:
         with open_rig(traces=receiver.settings(batch_timeout="1h")) as rig:
