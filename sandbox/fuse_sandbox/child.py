@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO, Any
 
 import anyio
@@ -33,16 +33,24 @@ def memory_file(data: bytes) -> IO[bytes]:
 
 
 async def end_process(process: Process) -> None:
-    with anyio.CancelScope(shield=True):
+    """Returns when what it started has ended too, and so has let go of its locks."""
+    with anyio.CancelScope(shield=True), ExitStack() as opened:
+        dying = []
         if process.returncode is None:
             # bubblewrap sets its parent-death signal late, so its child is ended by name.
             for child in children(process.pid) or ():
+                with suppress(OSError):
+                    dying.append(descriptor := os.pidfd_open(child))
+                    opened.callback(os.close, descriptor)
                 with suppress(ProcessLookupError):
                     os.kill(child, signal.SIGKILL)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
         with anyio.move_on_after(5):
             await process.aclose()
+            # A sandbox's first process is the last one in it to end.
+            for descriptor in dying:
+                await anyio.wait_readable(descriptor)
 
 
 def children(pid: int) -> list[int] | None:
