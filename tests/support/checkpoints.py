@@ -1,11 +1,9 @@
 """A project with real checkpoints and a real store, and no daemon or model."""
 
-import fcntl
 import os
 import stat
 import subprocess
-import time
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 
 import anyio
 from anyio.from_thread import start_blocking_portal
@@ -30,42 +28,19 @@ git ls-files --stage -t; git stash list --format='%H %gs'; git status --porcelai
 ls .git | grep -E '^(MERGE_HEAD|CHERRY_PICK_HEAD|rebase-)' || true"""
 
 
-@contextmanager
-def until_unlocked(store):
-    """A helper that is killed can hold its request's lock a moment after its sandbox has ended."""
-    others = set(store.glob("running/*"))
-    try:
-        yield
-    except BaseException:
-        deadline = time.monotonic() + 5
-        for request in set(store.glob("running/*")) - others:
-            while is_locked(request) and time.monotonic() < deadline:
-                time.sleep(0.005)
-        raise
-
-
-def is_locked(path):
-    try:
-        with suppress(FileNotFoundError), path.open() as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    return False
-
-
 class RunningRequest:
     def __init__(self, project, portal, tracker):
         self._project, self._portal, self.tracker = project, portal, tracker
 
     @contextmanager
-    def calling(self, paths=None):
-        self._portal.call(self.tracker.snapshot, paths)
-        call = self._portal.call(self.tracker.begin_call, "call", paths)
+    def calling(self, paths=None, call="call"):
+        self._portal.call(self.tracker.prepare_call, paths)
+        call = self._portal.call(self.tracker.begin_call, call, paths)
         yield
         self._portal.call(self.tracker.end_call, call)
 
-    def run(self, script, paths=None):
-        with self.calling(paths):
+    def run(self, script, paths=None, call="call"):
+        with self.calling(paths, call):
             self._project.user(script)
 
 
@@ -79,7 +54,7 @@ class CheckpointedProject(GitProject):
     def running(self, loop="loop", folder=""):
         """A request. An exception in the block ends it as a crash would."""
         manager = replace(self.manager, workspace=self.manager.workspace / folder)
-        with start_blocking_portal() as portal, until_unlocked(manager.store):
+        with start_blocking_portal() as portal:
             seq = portal.call(self._log_input, loop)
             with portal.wrap_async_context_manager(manager.helper()) as helper:
                 tracker = RequestTracker(manager, helper, loop, lambda: seq)

@@ -1,14 +1,17 @@
 """Checkpoints a loop's changes, and objects to a change that could not be taken back."""
 
+import asyncio
 import os
+import time
 from collections.abc import AsyncIterator
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 
 import anyio
 from anyio.abc import TaskStatus
 
 from fuse_daemon.core.errors import FuseError, first_leaf
-from fuse_daemon.core.events import Draft, Event
+from fuse_daemon.core.events import Draft, Event, Json
 from fuse_daemon.core.folder_identity import folder_identity
 from fuse_daemon.core.payloads import WorkspaceUndo
 from fuse_daemon.engine.changes import NoWayBack, PendingChange
@@ -21,8 +24,8 @@ from fuse_daemon.features.checkpoints.manager import CheckpointManager
 from fuse_daemon.features.checkpoints.targets import (
     edited_files,
     endangered,
+    find_named_files,
     load_parsers,
-    named_files,
 )
 from fuse_daemon.features.checkpoints.tracker import RequestTracker
 from fuse_daemon.features.checkpoints.wording import some_of
@@ -46,6 +49,10 @@ class Checkpoints(LoopExtension):
         self._timeout: CheckpointTimeout | None = None
         # The calls that the gate was told have no checkpoint, by node and id.
         self._unprotected: set[tuple[str, str]] = set()
+        # The files that each call's text names, by the same key.
+        self._named_by: dict[tuple[str, str], Future[list[str]]] = {}
+        # One for each call whose last snapshot is still being taken.
+        self._ending: list[anyio.Event] = []
         self._told: set[str] = set()
         self._named: set[str] = set()
         self._warming = anyio.CancelScope()
@@ -72,13 +79,13 @@ class Checkpoints(LoopExtension):
             await self._tell_user(f"No checkpoints of this workspace, so no undo: {cause}.")
             unsaved = [""]
         else:
+            if not (edited := edited_files(change, self._context)):
+                self._named_by[_key(change)] = find_named_files(change, self._context)
             try:
-                unsaved = await self._checkpoint(edited_files(change, self._context) or None)
+                unsaved = await self._checkpoint(edited or None)
             except FuseError as error:
-                self._unprotected.add((change.call.node.id, change.call.id))
-                await self._tell_user(
-                    f"The checkpoint failed: {error}. Changes ask until one works."
-                )
+                self._unprotected.add(_key(change))
+                await self._tell_of_failure(error)
                 reason = f"Its checkpoint failed, so it could not be undone: {error}."
                 return NoWayBack(reason, asks_in_mode_off=True)
         if unsaved and (paths := await endangered(change, unsaved, self._context)):
@@ -87,7 +94,9 @@ class Checkpoints(LoopExtension):
 
     @asynccontextmanager
     async def during_change(self, change: PendingChange) -> AsyncIterator[None]:
-        key, tracker = (change.call.node.id, change.call.id), self._tracker
+        await self._await_endings()
+        key, tracker = _key(change), self._tracker
+        finding = self._named_by.pop(key, None)
         if key in self._unprotected or self._manager.holds_home:
             self._unprotected.discard(key)
             yield
@@ -95,23 +104,27 @@ class Checkpoints(LoopExtension):
         try:
             if tracker is None:
                 raise FuseError("its process has ended")
-            paths = edited_files(change, self._context)
-            named = paths or await named_files(change, self._context)
+            named = paths = edited_files(change, self._context)
+            if not paths:
+                finding = finding or find_named_files(change, self._context)
+                named = finding.result() if finding.done() else await asyncio.wrap_future(finding)
             call = await tracker.begin_call(change.call.id, paths or None, named)
         except FuseError as error:
             raise FuseError(f"Not run, as its checkpoint failed: {error}. Try it again.") from None
         try:
             yield
         finally:
-            with anyio.CancelScope(shield=True):
-                await self._end_call(tracker, call)
+            # The model gets the result meanwhile. The next change waits for this snapshot.
+            self._ending.append(ended := anyio.Event())
+            self._context.tasks.start_soon(self._end_call, tracker, call, time.time(), ended)
 
     async def end_request(self) -> None:
         self._warming.cancel()
+        just_taken = await self._await_endings()
         finished = False
         if (tracker := self._tracker) and tracker.has_run_a_call and not self._timeout:
             with suppress(FuseError):  # The next snapshot, of any loop, makes up for it.
-                if changed := await tracker.finish():
+                if changed := await tracker.finish(just_taken=just_taken):
                     await self._context.emit(Draft.of(changed))
                 finished = True
         async with self._starting:
@@ -121,6 +134,7 @@ class Checkpoints(LoopExtension):
             self._warmed_for = None
         self._timeout = None
         self._unprotected.clear()
+        self._named_by.clear()
 
     async def aclose(self) -> None:
         await self.end_request()
@@ -129,6 +143,7 @@ class Checkpoints(LoopExtension):
 
     async def _checkpoint(self, paths: list[str] | None) -> list[str]:
         """Returns the paths that it does not hold."""
+        await self._await_endings()
         if self._timeout:
             raise self._timeout
         async with self._starting:
@@ -142,7 +157,7 @@ class Checkpoints(LoopExtension):
             tracker = self._tracker
         assert tracker
         try:
-            await tracker.snapshot(paths)
+            await tracker.prepare_call(paths)
         except CheckpointTimeout as timeout:
             self._timeout = timeout
             await self._stop_tracker()
@@ -172,12 +187,30 @@ class Checkpoints(LoopExtension):
         self._release, self._released = anyio.Event(), anyio.Event()
         await self._context.tasks.start(self._hold_tracker, self._release, self._released)
 
-    async def _end_call(self, tracker: RequestTracker, call: dict[str, object]) -> None:
-        try:
-            if lost := await tracker.end_call(call):
-                await self._tell_user(f"A call deleted {some_of(lost)}, which no checkpoint holds.")
-        except FuseError as error:
-            await self._tell_user(f"The checkpoint failed: {error}. Changes ask until one works.")
+    async def _end_call(
+        self, tracker: RequestTracker, call: Json, at: float, ended: anyio.Event
+    ) -> None:
+        with anyio.CancelScope(shield=True):
+            try:
+                if lost := await tracker.end_call(call, at):
+                    await self._tell_user(
+                        f"A call deleted {some_of(lost)}, which no checkpoint holds."
+                    )
+            except FuseError as error:
+                await self._tell_of_failure(error)
+            finally:
+                self._ending.remove(ended)
+                ended.set()
+
+    async def _await_endings(self) -> bool:
+        """Whether there were any."""
+        waited = bool(self._ending)
+        while self._ending:
+            await self._ending[0].wait()
+        return waited
+
+    async def _tell_of_failure(self, error: FuseError) -> None:
+        await self._tell_user(f"The checkpoint failed: {error}. Changes ask until one works.")
 
     async def _hold_tracker(
         self, release: anyio.Event, released: anyio.Event, task_status: TaskStatus[None]
@@ -220,3 +253,7 @@ class Checkpoints(LoopExtension):
             self._told.add(text)
             with suppress(FuseError):
                 await self._context.notice(os.fsencode(text).decode(errors="backslashreplace"))
+
+
+def _key(change: PendingChange) -> tuple[str, str]:
+    return change.call.node.id, change.call.id

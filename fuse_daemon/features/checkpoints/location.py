@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from fuse_daemon.core.folder_identity import folder_identity
 from fuse_daemon.core.worktrees import is_in_a_tree
+from fuse_daemon.features.checkpoints.inside.liveness import last_seen
 
 # A new format gets a new folder.
 _FOLDER = "checkpoints/v2"
@@ -148,13 +149,7 @@ def _remove_if(store: Path, condition: Callable[[Path], bool]) -> None:
 
 
 def _in_use(store: Path) -> bool:
-    try:
-        for request in store.glob("running/*"):
-            with request.open() as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    return False
+    return any(last_seen(str(request)) is None for request in store.glob("running/*"))
 
 
 def _size(store: Path) -> int:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Sequence
+from concurrent.futures import Future
 from importlib import import_module
 
 from fuse_daemon.engine.changes import PendingChange
@@ -43,12 +44,15 @@ async def endangered(
     return [path or "files in this workspace" for path in await asyncio.wrap_future(judging)]
 
 
-async def named_files(change: PendingChange, context: LoopContext) -> list[str]:
-    """The files that a command's own text writes or removes. It may change others too."""
-    from fuse_policy.bash import destruction
+def find_named_files(change: PendingChange, context: LoopContext) -> Future[list[str]]:
+    """Starts to find the files that a command's text writes or removes. It may change others."""
 
-    judging = JUDGING.submit(destruction.written_paths, *_command_of(change, context))
-    return (await asyncio.wrap_future(judging))[:_MAX_NAMED]
+    def find() -> list[str]:
+        from fuse_policy.bash import destruction
+
+        return destruction.written_paths(*_command_of(change, context))[:_MAX_NAMED]
+
+    return JUDGING.submit(find)
 
 
 def _command_of(change: PendingChange, context: LoopContext) -> tuple[str, str, Place]:

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
+from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.rewind_payloads import WorkspaceChanged
 from fuse_daemon.features.checkpoints.helper import HelperConnection
@@ -28,6 +29,8 @@ class RequestTracker:
         self._calls: list[Json] = []
         self._taken_at = -math.inf
         self._taken_of: list[str] | None = None
+        # Just after a snapshot, the next one and the call's start share an order.
+        self._owes_snapshot = False
         # Paths that no checkpoint holds. A folder's ends in a slash.
         self.unsaved: list[str] = []
         self.has_run_a_call = False
@@ -36,19 +39,29 @@ class RequestTracker:
     def is_alive(self) -> bool:
         return self._helper.is_alive
 
-    async def finish(self) -> WorkspaceChanged | None:
-        """Takes the last snapshot, and returns what the request has changed."""
-        total = (await self._tell(snapshot=True, last=True))["total"]
+    async def finish(self, *, just_taken: bool = False) -> WorkspaceChanged | None:
+        """Takes the last snapshot, and returns what the request has changed.
+
+        `just_taken`: the latest snapshot was still under way when the request ended.
+        """
+        snapshot = not just_taken or self._taken_of is not None
+        total = (await self._tell(snapshot=snapshot, last=True))["total"]
         return WorkspaceChanged(**total) if total else None
 
-    async def snapshot(self, paths: list[str] | None = None) -> list[str]:
+    async def snapshot(self, paths: list[str] | None = None, at: float = 0) -> list[str]:
         """Returns the unsaved paths that a call has deleted since the snapshot before.
 
-        With `paths`, it may look at those alone.
+        With `paths`, it may look at those alone. `at` is when a call ended, if not just now.
         """
-        answer = await self._tell(snapshot=True, only=paths)
+        answer = await self._tell(snapshot=True, only=paths, at=at)
         self._taken_at, self._taken_of = time.monotonic(), paths
         return list(answer["lost"])
+
+    async def prepare_call(self, paths: list[str] | None) -> None:
+        """Before a call's verdict, so that `unsaved` is known."""
+        self._owes_snapshot = self._is_fresh(paths)
+        if not self._owes_snapshot:
+            await self.snapshot(paths)
 
     async def begin_call(
         self, call_id: str, paths: list[str] | None = None, named: Sequence[str] = ()
@@ -58,10 +71,11 @@ class RequestTracker:
         `paths` are all that it can change. `named` are its own even while another task's call runs.
         """
         self._calls.append(call := {"id": call_id, "paths": paths, "named": paths or list(named)})
-        fresh = time.monotonic() - self._taken_at < _FRESH_SECONDS
-        fresh &= self._taken_of in (None, paths)
+        judged_with, owed, self._owes_snapshot = set(self.unsaved), self._owes_snapshot, False
         try:
-            await self._tell(snapshot=not fresh, only=paths)
+            await self._tell(snapshot=owed or not self._is_fresh(paths), only=paths)
+            if owed and not judged_with.issuperset(self.unsaved):
+                raise FuseError("a file has just appeared that no checkpoint can hold")
         except BaseException:
             self._calls.remove(call)
             self._neighbourhood.set_running(self._calls)
@@ -69,17 +83,27 @@ class RequestTracker:
         self.has_run_a_call = True
         return call
 
-    async def end_call(self, call: Json) -> list[str]:
+    async def end_call(self, call: Json, at: float = 0) -> list[str]:
         """If this fails, the call still runs for the store, until a snapshot succeeds."""
         self._calls.remove(call)
-        return await self.snapshot(call["paths"])
+        return await self.snapshot(call["paths"], at)
+
+    def _is_fresh(self, paths: list[str] | None) -> bool:
+        young = time.monotonic() - self._taken_at < _FRESH_SECONDS
+        return young and self._taken_of in (None, paths)
 
     async def _tell(
-        self, snapshot: bool, last: bool = False, only: list[str] | None = None
+        self, snapshot: bool, last: bool = False, only: list[str] | None = None, at: float = 0
     ) -> Json:
         order: Json = {"loop": self._loop_id, "seq": self._seq(), "calls": list(self._calls)}
         self._neighbourhood.set_running(self._calls)
-        order["contested"] = self._neighbourhood.take_contested()
-        answer = await self._helper.ask("track", snapshot=snapshot, last=last, only=only, **order)
+        order |= {"contested": self._neighbourhood.take_contested(), "time": at or time.time()}
+        try:
+            answer = await self._helper.ask(
+                "track", snapshot=snapshot, last=last, only=only, **order
+            )
+        except FuseError:
+            self._taken_at = -math.inf
+            raise
         self.unsaved = answer["unsaved"]
         return answer

@@ -9,17 +9,22 @@ A step is a file `steps/LOOP/NUMBER.json`. Its `changes` map each part (`files`,
 
 The state's `requests` are those under way, with their running calls. The process that serves one
 locks `running/REQUEST`, and touches it while a call runs, so its death and the time of it show.
+
+A request's `unchecked` lists the calls after which only the files that the kernel named were saved.
+Each has the `time` of its end, and that of the last comparison of all files (`since`). What the
+next comparison finds goes to them by the time at which it changed.
 """
 
-import fcntl
 import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import takewhile
 
+from fuse_daemon.features.checkpoints.inside.liveness import last_seen
 from fuse_daemon.features.checkpoints.inside.repository import SYMBOLIC, Repository, head_commit
 from fuse_daemon.features.checkpoints.inside.store import CheckpointStore
+from fuse_daemon.features.checkpoints.inside.versions import TICK_NS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -85,45 +90,44 @@ def last_revert(store: CheckpointStore) -> "Json | None":
 
 def died(store: CheckpointStore) -> dict[str, float]:
     """The requests whose process is gone, with the last time that each was seen alive."""
-    found = {}
-    for request in store.state["requests"]:
-        try:
-            with open(f"{store.path}/running/{request}") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                found[request] = os.fstat(file.fileno()).st_mtime
-        except BlockingIOError:
-            continue
-        except FileNotFoundError:
-            found[request] = float("inf")
-    return found
+    seen = {name: last_seen(f"{store.path}/running/{name}") for name in store.state["requests"]}
+    return {request: when for request, when in seen.items() if when is not None}
 
 
-def attribute(store: CheckpointStore, changes: "Json") -> "list[Json]":
-    """Sorts changes into steps, not yet appended, and forgets the requests that have died."""
+def attribute(store: CheckpointStore, changes: "Json", reported: set[str]) -> "list[Json]":
+    """Sorts changes into steps, not yet appended, and forgets the requests that have died.
+
+    `reported` are the paths that the kernel has named since the last snapshot.
+    """
     requests, dead = store.state["requests"], died(store)
     reverted = (last_revert(store) or {}).get("changes", {})
-    shares: dict[tuple[str, str], Json] = {}
+    # By request and source, and for a change that is found late, the entry of `unchecked`.
+    shares: dict[tuple[str, str, int | None], Json] = {}
     for part, changed in changes.items():
         for name, change in changed.items():
             if name in reverted.get(part, ()) and reverted[part][name][1] == change[1]:
                 continue
             path = name if part == "files" else None
+            unreported = part == "files" and change[0] and name not in reported
+            if unreported and (late := _unchecked(requests, name)):
+                shares.setdefault(late, {}).setdefault(part, {})[name] = change
+                continue
             owners = _owners(requests, dead, path)
             sure = len(owners) == 1 and not _is_contested(requests[owners[0]], path)
             source = "call" if sure else "shared" if owners else "outside"
             for request in owners or [r for r in requests if r not in dead or requests[r]["calls"]]:
-                shares.setdefault((request, source), {}).setdefault(part, {})[name] = change
+                shares.setdefault((request, source, None), {}).setdefault(part, {})[name] = change
     found = [
         {
             "loop": requests[request]["loop"],
             "request": request,
             "seq": requests[request]["seq"],
             "source": source,
-            "calls": [call["id"] for call in requests[request]["calls"] if source != "outside"],
             "unfinished": request in dead,
             "changes": share,
         }
-        for (request, source), share in shares.items()
+        | _authors(requests[request], source, entry)
+        for (request, source, entry), share in shares.items()
     ]
     for request in dead:
         del requests[request]
@@ -157,6 +161,34 @@ def net_changes(ordered: "list[Json]") -> "Json":
         part: {n: c for n, c in changed.items() if c[0] != c[1]} for part, changed in net.items()
     }
     return {part: changed for part, changed in net.items() if changed}
+
+
+def _authors(request: "Json", source: str, entry: int | None) -> "Json":
+    """A step's `calls`, and its `time` if they ended before the snapshot was taken."""
+    if entry is not None:
+        return {name: request["unchecked"][entry][name] for name in ("calls", "time")}
+    if source == "outside":
+        return {"calls": []}
+    ended = {"time": request["ended"]} if "ended" in request else {}
+    return {"calls": [call["id"] for call in request["calls"]]} | ended
+
+
+def _unchecked(requests: "Json", path: str) -> tuple[str, str, int] | None:
+    """The request, and the first of its unchecked calls that ended after this file changed."""
+    for request, facts in requests.items():
+        for number, entry in enumerate(facts.get("unchecked", ())):
+            if entry["since"] - TICK_NS / 1e9 <= _changed_at(path) <= entry["time"]:
+                return request, "call", number
+    return None
+
+
+def _changed_at(path: str) -> float:
+    """For a file that is gone, its folder tells."""
+    while path and not os.path.lexists(path):
+        path = os.path.dirname(path)
+    with suppress(OSError):
+        return os.lstat(path or ".").st_ctime
+    return float("inf")
 
 
 def _owners(requests: "Json", dead: dict[str, float], path: str | None) -> list[str]:

@@ -8,6 +8,7 @@ import json
 import os
 import select
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -28,6 +29,9 @@ _MAX_NAMED = 10_000
 _REQUEST_FACTS = ("loop", "seq", "calls", "contested")
 # Setting up a watch costs more than it saves in a request with one call.
 _SCANS_BEFORE_WATCHING = 2
+# How long after a comparison of all files the watch's word is enough. The kernel does not report
+# every write, and a user's unreported one within this time can count as a call's.
+_TRUST_SECONDS = 0.1
 
 
 class Helper:
@@ -41,6 +45,7 @@ class Helper:
         self._scans = 0
         # The index that the last scan left, once it is committed.
         self._scanned_index = ""
+        self._compared_at = 0.0
 
     def answer(self, order: "Json") -> "Json":
         store = self.store
@@ -96,16 +101,18 @@ class Helper:
         # A call's start needs no snapshot just after one, unless another call ends with it.
         known = store.state["requests"].get(self._request)
         fresh = known and not order["snapshot"] and all(c in order["calls"] for c in known["calls"])
+        fresh = fresh and not (order["last"] and known and known.get("unchecked"))
         if known:
-            known["contested"] = order["contested"]
+            # The daemon does not wait for this snapshot, so a step takes its time from the order.
+            known |= {"contested": order["contested"], "ended": order["time"]}
         scanned_index, self._scanned_index = self._scanned_index, ""
         due = (
             self._scans >= _SCANS_BEFORE_WATCHING and not order["last"] and sys.platform == "linux"
         )
         if known and not fresh and (self._watch or due):
-            busy = any(request["calls"] for request in store.state["requests"].values())
             stale = scanned_index != store.state.get("index")
-            self._watch = scanner.use_watch(self._watch, after_a_call=busy, stale=stale)
+            self._watch = scanner.use_watch(self._watch, trusted=self._trusts(order), stale=stale)
+        started = time.time()
         steps = (
             [] if fresh else record(store, repository, scanner, order["only"] if known else None)
         )
@@ -115,12 +122,19 @@ class Helper:
             store.state["ended"] += 1
         else:
             self._show_life()
+            unchecked = known.get("unchecked", []) if known else []
+            if known and known["calls"] and scanner.has_looked and not scanner.has_compared:
+                calls = [call["id"] for call in known["calls"]]
+                unchecked += [{"calls": calls, "since": self._compared_at, "time": order["time"]}]
             requests[self._request] = {name: order[name] for name in _REQUEST_FACTS}
+            requests[self._request]["unchecked"] = unchecked
             if journal.covered_from(store, order["loop"]) is None:
                 journal.cover_from(store, order["loop"], order["seq"])
         store.commit()
-        self._scans += scanner.has_scanned
-        self._scanned_index = store.state["index"] if scanner.has_scanned else scanned_index
+        self._scans += scanner.has_looked
+        self._scanned_index = store.state["index"] if scanner.has_looked else scanned_index
+        if scanner.has_compared:
+            self._compared_at = started
         self.in_call = bool(order["calls"])
         for name in set(store.names("running")) - requests.keys():
             store.remove(f"running/{name}")
@@ -141,6 +155,12 @@ class Helper:
             "lost": sorted(lost)[:_MAX_NAMED],
             "total": journal.sum_up(store, order["loop"], self._request) if order["last"] else None,
         }
+
+    def _trusts(self, order: "Json") -> bool:
+        """Not beside another task, whose changes could then be told apart only by their times."""
+        alone = len(self.store.state["requests"]) == 1 and not any(order["contested"].values())
+        recent = 0 <= time.time() - self._compared_at < _TRUST_SECONDS
+        return alone and recent and not order["last"]
 
     def _show_life(self) -> None:
         if not self.store.exists(name := f"running/{self._request}"):

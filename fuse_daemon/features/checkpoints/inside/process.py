@@ -32,6 +32,18 @@ class GitProcess:
             return out.read(limit)
 
 
+def wait_for_all(processes: Iterable[GitProcess]) -> None:
+    """Raises the first failure, once none of them writes any more."""
+    failures = []
+    for process in processes:
+        try:
+            process.output()
+        except GitFailure as failure:
+            failures.append(failure)
+    if failures:
+        raise failures[0]
+
+
 def _anonymous_file() -> BufferedRandom:
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("git"), "w+b")

@@ -46,8 +46,8 @@ def _record(
         # A revert can bring back a tracked file in a folder that is not searched.
         reverted = (journal.last_revert(store) or {}).get("changes", {}).get("files", ())
         changes["files"] = snapshot.take(tracked, reverted)
-    steps, needed = [], set()
-    for step in journal.attribute(store, changes):
+    steps, needed = [], set(store.state.pop("borrowed", ()))
+    for step in journal.attribute(store, changes, scanner.reported):
         files = step["changes"].get("files", {})
         step["ignored"] = sorted(snapshot.ignored.intersection(files))
         needed |= {content_id(old) for old, _ in files.values()}
@@ -56,7 +56,13 @@ def _record(
             step |= journal.describe_git(step, repository, *refs)
         step["made_repository"] = bool(store.state["git"] and not git_before)
         steps.append(journal.append(store, step))
-    Contents(store, repository.lender if repository else "").take_over(needed)
+    if scanner.has_compared or "index" in changes:
+        Contents(store, repository.lender if repository else "").take_over(needed)
+    else:
+        # The user's index still keeps them from `git gc`, and copying many at once is quicker.
+        store.state["borrowed"] = sorted(needed)
+    for request in store.state["requests"].values() if scanner.has_compared else ():
+        request.pop("unchecked", None)
     return steps
 
 

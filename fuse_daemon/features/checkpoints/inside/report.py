@@ -59,7 +59,7 @@ def report(
         "steps": [
             {name: step[name] for name in ("time", "source", "calls")}
             | {"paths": sorted(paths)[:_PATHS_PER_STEP]}
-            for step in steps
+            for step in sorted(steps, key=lambda step: step["time"])
             if (paths := step["changes"].get("files", {}).keys() - ignored)
         ],
     }

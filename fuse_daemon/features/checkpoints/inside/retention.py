@@ -54,8 +54,10 @@ def _drop_old(store: CheckpointStore, steps: "list[Json]", keep: int) -> "list[J
 
 
 def _collect(store: CheckpointStore, steps: "list[Json]") -> None:
-    wanted = {entry[7:47] for entry in split(store.git("ls-files", "-z", "--stage"))}
-    wanted |= {content_id(version) for _, version in store.state.get("unindexed", {}).values()}
+    indexed = (line.partition("\t") for line in split(store.git("ls-files", "-z", "--stage")))
+    wanted = {entry[7:47] for entry, _, path in indexed if path not in store.state.get("edits", ())}
+    for name in ("unindexed", "edits"):
+        wanted |= {content_id(version) for _, version in store.state.get(name, {}).values()}
     for step in steps:
         for change in step["changes"].get("files", {}).values():
             wanted.update(map(content_id, change))

@@ -31,28 +31,36 @@ class Scanner:
         self._always = {name for name, markers in rebuildable.items() if not markers}
         self._not_hidden: set[str] = set()
         self._watch: TreeWatch | None = None
-        self._after_a_call = self._has_missed = True
-        self.has_scanned = False
+        self._must_list = self._must_compare = True
+        # The paths that the watch has named, whether or not its word was enough.
+        self.reported: set[str] = set()
+        self.has_looked = self.has_compared = False
 
-    def use_watch(
-        self, watch: "TreeWatch | None", *, after_a_call: bool, stale: bool
-    ) -> "TreeWatch":
-        """`stale`: the index is not as this watch's last scan left it."""
+    def use_watch(self, watch: "TreeWatch | None", *, trusted: bool, stale: bool) -> "TreeWatch":
+        """`trusted`: its word may stand in for comparing every file.
+
+        `stale`: the index is not as this watch's last scan left it.
+        """
         from fuse_daemon.features.checkpoints.inside.watch import TreeWatch
 
         self._watch = watch or TreeWatch(self._always)
-        self._after_a_call, self._has_missed = after_a_call, stale
+        self._must_list, self._must_compare = stale, not trusted
         return self._watch
+
+    def ask_watch(self, skipped: Collection[str]) -> set[str] | None:
+        """The files that were written since the last look, or None if only a scan can tell."""
+        # A second look follows a failure, which has dropped what the first one found.
+        self._must_list |= self.has_looked
+        self.has_looked = True
+        if self._watch:
+            self._must_list |= self._watch.take_changes(skipped, self.reported)
+        return None if self._must_list or self._must_compare else self.reported
 
     def scan(self, skipped: Collection[str]) -> tuple[set[str], set[str], list[str]]:
         """The known files that differ, the unknown ones, and new folders that can be rebuilt."""
-        names = contents = True
-        if self._watch:
-            names, contents = self._watch.due(skipped, after_a_call=self._after_a_call)
-        # A second scan follows a failure, which has dropped what the first one found.
-        whole, self.has_scanned = names or self._has_missed or self.has_scanned, True
-        if not whole:
-            return self._differing() if contents else set(), set(), []
+        self.has_compared = True
+        if not self._must_list:
+            return self._differing(), set(), []
         patterns = [*self.hidden, PARTIAL_FILE, *(f"{name}/" for name in self._always)]
         patterns += ["/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", folder) for folder in skipped]
         excludes = (f"--exclude={pattern}" for pattern in patterns)

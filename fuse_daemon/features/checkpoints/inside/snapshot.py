@@ -6,6 +6,7 @@ Besides the index, the state holds:
 - `data`: the size of each saved file that counts against the budget for ignored data.
 - `unindexed`: signature and version of the large files that are copied, and of what is unsaved.
 - `rebuildable`: the ignored folders that a marker shows to be a tool's output.
+- `edits`: see `edits.py`.
 """
 
 import errno
@@ -13,10 +14,10 @@ import os
 import stat
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 
-from fuse_daemon.features.checkpoints.inside import budget, file_index, versions
+from fuse_daemon.features.checkpoints.inside import budget, edits, file_index, versions
 from fuse_daemon.features.checkpoints.inside.process import split
 from fuse_daemon.features.checkpoints.inside.repository import Repository, differences
 from fuse_daemon.features.checkpoints.inside.retention import is_over_hard_limit
@@ -30,9 +31,8 @@ if TYPE_CHECKING:
 
 Files = dict[str, os.stat_result]
 
+_BY_PATH = ("modes", "recent", "data", "unindexed", "edits")
 _RECENT_NS = 1_100_000_000
-# The kernel stamps files with a clock that ticks at least this often.
-_TICK_NS = 10_000_000
 _COPY_FROM_BYTES = 1 << 20
 # The event log is on the same disk, and must be able to record the failure.
 _SPARE_BYTES = 1 << 20
@@ -46,14 +46,14 @@ class Snapshot:
         self._state, self._started = store.state, time.time_ns()
         self._examined_at = self._started
         self._first = "index" not in store.state
-        for name in ("modes", "recent", "data", "unindexed"):
+        for name in _BY_PATH:
             self._state.setdefault(name, {})
         self._state.setdefault("rebuildable", [])
         # The paths among the changes that git ignores.
         self.ignored: set[str] = set()
 
     def take(
-        self, tracked: dict[str, str], also: Iterable[str] = (), search: bool = True
+        self, tracked: dict[str, str], also: Collection[str] = (), search: bool = True
     ) -> "Json":
         """`tracked` are changed entries of the user's index. Their files count in any folder.
 
@@ -68,16 +68,23 @@ class Snapshot:
             self._reconsider()
         unindexed = state["unindexed"]
         skipped = {*state["rebuildable"], *(path for path in unindexed if path.endswith("/"))}
+        if search:
+            written = scanner.ask_watch(skipped)
+            usable = written is not None and not (tracked or also or was_hidden != scanner.hidden)
+            if usable and (changes := edits.save(store, written or set())) is not None:
+                return changes
         known, unknown, rebuildable = scanner.scan(skipped) if search else (set(), set(), [])
         state["rebuildable"] = [*filter(os.path.isdir, state["rebuildable"]), *rebuildable]
         # Once a file leaves the user's index, `git gc` may drop the content that was borrowed.
-        known |= scanner.not_hidden({*tracked, *also})
+        named, edited = {*tracked, *also}, state["edits"]
+        known |= (named & edited.keys()) | scanner.not_hidden(named - edited.keys())
         if search:
-            known |= self._changed_again() | unindexed.keys()
+            known |= self._changed_again() | unindexed.keys() | edited.keys()
         same = {path for path, (old, _) in unindexed.items() if _signature(path) == old}
-        paths = (known | unknown) - same
-        if not paths and not self._first:
-            return {}
+        paths = (known | unknown) - same - edits.unchanged(store)
+        if not (self._first or unknown) and (changes := edits.save(store, paths)) is not None:
+            return changes
+        paths |= edited.keys()
 
         # Git reads each file after this, so only a later write can be missed.
         self._examined_at = time.time_ns()
@@ -85,6 +92,7 @@ class Snapshot:
         state.setdefault("usual", _usual_mode(files))
         old = file_index.versions(store, file_index.start_listing(store, paths), paths)
         indexed = list(old)
+        old |= {path: edited.pop(path)[1] for path in list(edited)}
         old |= {path: unindexed.pop(path)[1] for path in paths & unindexed.keys()}
         self.ignored = paths & state["data"].keys()
         for path in paths:
@@ -160,7 +168,7 @@ class Snapshot:
         paths = {path for path in paths if files[path].st_size <= budget.MAX_FILE_BYTES}
         if not repository or not repository.lender or not paths:
             return set()
-        file_index.update(store, (), sorted(paths), save=False)
+        file_index.create(store, paths)
         ours = file_index.versions(store, file_index.start_listing(store, paths), paths)
         equal = {p: version[-40:] for p, version in ours.items() if version[-40:] in tracked[p]}
         present = store.present(set(equal.values()), **repository.variables)
@@ -184,7 +192,7 @@ class Snapshot:
         if not _is_link(status) and mode != (usual | 0o111 if mode & 0o100 else usual):
             self._state["modes"][path] = f"{mode:o}"
         if (age := self._examined_at - status.st_ctime_ns) < _RECENT_NS:
-            self._state["recent"][path] = status.st_ctime_ns if age > _TICK_NS else 0
+            self._state["recent"][path] = status.st_ctime_ns if age > versions.TICK_NS else 0
 
     def _changed_again(self) -> set[str]:
         changed, recent = set(), self._state["recent"]
@@ -212,7 +220,7 @@ class Snapshot:
         known = [*split(store.git("ls-files", "-z")), *state["unindexed"]]
         hidden = self._scanner.matching(self._scanner.hidden, known)
         file_index.update(store, hidden, [])
-        for name in ("modes", "recent", "data", "unindexed"):
+        for name in _BY_PATH:
             state[name] = {path: fact for path, fact in state[name].items() if path not in hidden}
 
     def _reserve(self, size: int) -> None:

@@ -56,6 +56,8 @@ class CheckpointStore:
         self.path, self.workspace, self.program = path, workspace, git
         self.state: Json = {}
         self.notices: list[str] = []
+        # The state as it was read from disk, or written there.
+        self._committed = b""
 
     def load(self) -> None:
         if not os.stat(".").st_nlink:
@@ -63,6 +65,7 @@ class CheckpointStore:
                 pass
             raise CheckpointFailure(f"the workspace {self.workspace} was deleted")
         self.discard()
+        self._committed = b""
         for name, config in _REPOSITORIES.items():
             self._repair(f"{name}/config", config)
             self._repair(f"{name}/info/attributes", _ATTRIBUTES)
@@ -73,7 +76,8 @@ class CheckpointStore:
             self.state = new_state()
             return
         try:
-            self.state = self.read("state.json")
+            self._committed = self._read_checked("state.json")
+            self.state = json.loads(self._committed)
         except StoreDamaged:
             if not self.names("loops"):
                 raise
@@ -150,6 +154,9 @@ class CheckpointStore:
         return os.path.lexists(f"{self.path}/{name}")
 
     def read(self, name: str) -> "Json":
+        return dict(json.loads(self._read_checked(name)))
+
+    def _read_checked(self, name: str) -> bytes:
         try:
             with open(f"{self.path}/{name}", "rb") as file:
                 content = file.read()
@@ -158,7 +165,7 @@ class CheckpointStore:
         body = content[len(_envelope(b"")) - 1 : -1]
         if not body or content != _envelope(body):
             raise StoreDamaged(f"{name} does not match its checksum")
-        return dict(json.loads(body))
+        return body
 
     def write(self, name: str, value: "Json") -> None:
         with open(self.incoming(name), "wb") as file:
@@ -169,7 +176,9 @@ class CheckpointStore:
             os.unlink(f"{self.path}/{name}")
 
     def commit(self) -> None:
-        self.write("state.json", self.state)
+        if (state := json.dumps(self.state).encode()) != self._committed:
+            self._committed = b""
+            self.write("state.json", self.state)
         incoming = f"{self.path}/incoming"
         for folder, _, names in os.walk(incoming, topdown=False):
             target = self.path + folder.removeprefix(incoming)
@@ -178,6 +187,7 @@ class CheckpointStore:
             # A pack goes before its .idx file.
             for name in sorted(names, reverse=True):
                 os.rename(f"{folder}/{name}", f"{target}/{name}")
+        self._committed = state
         named = {self.state.get("index"), (self.state.get("git") or {}).get("staged")}
         for name in set(self.names("current")) - named:
             self.remove(f"current/{name}")

@@ -7,6 +7,7 @@ content; or `unsaved SIGNATURE` for what the store does not hold; or None for no
 import fcntl
 import os
 import stat
+import zlib
 from collections.abc import Iterable, Iterator
 
 from fuse_daemon.features.checkpoints.inside.process import GitFailure, joined
@@ -16,6 +17,8 @@ LINK = "link"
 UNSAVED = "unsaved"
 MAX_COPY_BYTES = 256 << 20
 PACK_FROM_FILES = 500
+# The kernel stamps files with a clock that ticks at least this often.
+TICK_NS = 10_000_000
 _FICLONE = 0x40049409
 _BATCH_BYTES = 32 << 20
 
@@ -48,7 +51,7 @@ def mode_of(status: os.stat_result) -> str:
 
 
 def blob_id(content: bytes) -> str:
-    import hashlib  # Slow to import, and most snapshots leave hashing to git.
+    import hashlib  # Slow to import, and needed only once a file has changed.
 
     return hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
 
@@ -110,6 +113,20 @@ def clone(source: str, target: int) -> None:
                 shutil.copyfileobj(file, copy, 1 << 20)
 
 
+def keep_content(store: CheckpointStore, content: bytes) -> str:
+    """Keeps it as a loose object of git's, with no process started. Returns its id."""
+    content_name = blob_id(content)
+    if not store.exists(name := _object_file(content_name)):
+        with open(partial := store.incoming("git/objects/tmp_new"), "wb") as file:
+            file.write(zlib.compress(b"blob %d\0%s" % (len(content), content), 1))
+        os.rename(partial, store.incoming(name))
+    return content_name
+
+
+def _object_file(content: str) -> str:
+    return f"git/objects/{content[:2]}/{content[2:]}"
+
+
 def keep_copy(store: CheckpointStore, path: str) -> str:
     """Keeps a large file whole, outside git, and returns its id."""
     new = store.incoming("copies/new")
@@ -157,20 +174,20 @@ class Contents:
         If that fails, as on a full disk, they stay borrowed.
         """
         store = self._store
-        wanted = {i for i in ids if i and not store.exists(f"git/objects/{i[:2]}/{i[2:]}")}
-        if not self._lender or not (wanted := wanted - store.present(wanted)):
+        wanted = {i for i in ids if i and not store.exists(_object_file(i))}
+        if not self._lender or not wanted:
             return
-        asked = joined(store.present(wanted, **self.variables), "\n")
-        pack = ("pack-objects", "-q", "--window=0")
-        folder = os.path.dirname(store.incoming("git/objects/pack/pack"))
         try:
             if len(wanted) > PACK_FROM_FILES:
-                store.git(*pack, f"{folder}/pack", stdin=asked, **self.variables)
-            elif asked:
-                packed = store.git(*pack, "--stdout", stdin=asked, **self.variables)
-                store.git("unpack-objects", "-q", stdin=packed)
-        except GitFailure:
-            for top, _, names in os.walk(os.path.dirname(folder)):
+                borrowed = store.present(wanted - store.present(wanted), **self.variables)
+                pack = ("pack-objects", "-q", "--window=0", store.incoming("git/objects/pack/pack"))
+                if borrowed:
+                    store.git(*pack, stdin=joined(borrowed, "\n"), **self.variables)
+            else:
+                for _, content in self.read(wanted):
+                    keep_content(store, content)
+        except (GitFailure, OSError):
+            for top, _, names in os.walk(f"{store.path}/incoming/git/objects"):
                 for name in (name for name in names if name.startswith("tmp_")):
                     os.unlink(f"{top}/{name}")
 

@@ -1,21 +1,18 @@
 """Tells which part of a scan is needless, from the kernel's reports on the workspace's folders.
 
 The kernel reports every name that comes or goes. It does not report a write through a mapping
-or through a hard link elsewhere, so silence about contents counts only for a moment.
+or through a hard link elsewhere, so its word on contents counts only for a moment.
 """
 
 import ctypes
 import os
 import stat
-import time
 from collections.abc import Collection
 
 from fuse_sandbox.view import inotify
 
 MAX_FOLDERS = 20_000
 _MAX_BATCHES = 200
-# As long as a snapshot stands for the start of a call.
-_FRESH_SECONDS = 0.1
 # ext, XFS, Btrfs, ZFS, F2FS, tmpfs and overlayfs. Another machine can change any other unseen.
 _LOCAL = (0xEF53, 0x58465342, 0x9123683E, 0x2FC12FC1, 0xF2F52010, 0x01021994, 0x794C7630)
 
@@ -30,28 +27,22 @@ class TreeWatch:
         self._root = os.stat(".")
         self._room = MAX_FOLDERS if _is_local() else 0
         self._pending = ["./"]
-        self._compared_at = 0.0
 
-    def due(self, skipped: Collection[str], *, after_a_call: bool) -> tuple[bool, bool]:
-        """Whether the folders must be listed, and whether the files must be compared."""
+    def take_changes(self, skipped: Collection[str], paths: set[str]) -> bool:
+        """Adds the paths that the kernel has named. Says whether the folders must be listed."""
         if not (self._skipped.issubset(skipped) and os.path.samestat(self._root, os.stat("."))):
             self._room = 0
         self._skipped = set(skipped)
-        seen = self._take_events()
+        seen = self._take_events(paths)
         names = bool(seen & inotify.NAMES or self._pending or not self._room)
         # The watches come before the scan, so that no change falls between the two.
         while self._pending and self._room:
             self._add(self._pending.pop())
         if not self._room:
             self._inotify.close()
-        now = time.monotonic()
-        if contents := bool(
-            names or seen or after_a_call or now - self._compared_at > _FRESH_SECONDS
-        ):
-            self._compared_at = now
-        return names, contents
+        return names
 
-    def _take_events(self) -> int:
+    def _take_events(self, paths: set[str]) -> int:
         seen = 0
         try:
             for _ in range(_MAX_BATCHES):
@@ -59,6 +50,7 @@ class TreeWatch:
                     return seen
                 for folder, name, mask in events:
                     seen |= mask
+                    paths.add(folder[2:] + name)
                     # A folder is new, has moved, or may have become readable.
                     if mask & inotify.IS_DIRECTORY and folder:
                         self._pending.append(f"{folder}{name}/" if name else folder)
