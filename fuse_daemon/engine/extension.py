@@ -102,6 +102,9 @@ class LoopExtension:
         """Whether a background job lives, which keeps a parked loop awake."""
         return False
 
+    def suspend(self) -> None:
+        """Before `aclose`, if the loop has not finished and so may go on."""
+
     async def aclose(self) -> None:
         """Ends every process and connection. Shielded from cancellation."""
 

@@ -126,8 +126,8 @@ class Agent(Struct):
         cap, spent = self.services.max_tokens, self.services.spending.total_tokens
         if cap and spent >= cap:
             raise LimitReached(
-                f"This loop has used {spent} tokens, and throughput.session_tokens is {cap}. "
-                "Raise it, or start a new loop."
+                f"This conversation has used {spent} tokens, and throughput.session_tokens is "
+                f"{cap}. Raise it, or start a new conversation."
             )
 
     async def _trip(self, calls: Sequence[ToolCall], times: int) -> None:

@@ -97,6 +97,8 @@ class HostedLoop:
                     last = await self._serve()
                 finally:
                     self.serving, self.closing = False, True
+                    for extension in () if last else self.parts.extensions:
+                        extension.suspend()
                     await self._close_extensions()
                     tasks.cancel_scope.cancel()
             # After the parts, so that whoever sees the end can rely on its processes being gone.
@@ -236,7 +238,9 @@ class HostedLoop:
 
     def _start_chore(self, chore: Work) -> None:
         if self.working:
-            raise BadRequest("The loop is working. Wait for its answer, or interrupt it first.")
+            raise BadRequest(
+                "The conversation is at work. Wait for its answer, or interrupt it first."
+            )
         self._chore = chore
 
     async def _set(self, mode: str, alias: str) -> None:
