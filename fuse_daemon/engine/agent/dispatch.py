@@ -168,7 +168,7 @@ def _as_meant(tool: Tool, call: ToolCall, tools: Mapping[str, Tool]) -> tuple[To
 
 
 async def _objection_of(tool: Tool, args: Json) -> Objection | None:
-    if tool.traits.runs:
-        # It may run git, which must not hold up the other loops.
+    if tool.objection_blocks(args):
+        # It must not hold up the other loops.
         return await anyio.to_thread.run_sync(tool.objection, args)
     return tool.objection(args)

@@ -10,6 +10,7 @@ from fuse_daemon.engine.tool import BuiltinTool, CallContext, Objection, Outcome
 from fuse_daemon.features.workspace.commands import CommandRunner, Execute
 from fuse_daemon.features.workspace.file_tools import PathText, Text, with_notes
 from fuse_daemon.features.workspace.files import WorkspaceFiles
+from fuse_daemon.features.workspace.git_transfers import may_transfer
 from fuse_daemon.features.workspace.job import BackgroundJob
 from fuse_daemon.features.workspace.job_tool import JobStart, job_result
 from fuse_daemon.features.workspace.jobs import JobTable
@@ -60,6 +61,9 @@ class Bash(BuiltinTool[BashArguments]):
         if "working_dir" in args:
             args["working_dir"] = self._files.expand(args["working_dir"]) or "."
         return args
+
+    def objection_blocks(self, args: Json) -> bool:
+        return may_transfer(args["command"])
 
     def objection(self, args: Json) -> Objection | None:
         # At level landlock git goes through the proxy, like any other program.

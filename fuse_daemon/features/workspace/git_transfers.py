@@ -39,6 +39,10 @@ class _Command(Struct, frozen=True):
     approved: "Forecast | None"
 
 
+def may_transfer(command: str) -> bool:
+    return "git" in command and bool(_MENTION.search(command, command.index("git")))
+
+
 class GitTransfers:
     def __init__(self, context: LoopContext, egress: Egress) -> None:
         self._context, self._egress = context, egress
@@ -56,7 +60,7 @@ class GitTransfers:
         context = self._context
         if context.principal.remote or not context.config.sandbox.enabled:
             return None
-        if "git" not in command or not _MENTION.search(command, command.index("git")):
+        if not may_transfer(command):
             return None
         from fuse_daemon.features.workspace.git_forecast import forecast
 

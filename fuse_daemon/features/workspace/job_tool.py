@@ -67,6 +67,9 @@ class JobTool(BuiltinTool[JobArguments]):
         }
         return args | {name: value for name, value in facts.items() if value}
 
+    def objection_blocks(self, args: Json) -> bool:
+        return True
+
     def objection(self, args: Json) -> Objection | None:
         """Names the pushes that a shell is told to make, so that one yes covers them."""
         from fuse_policy.job_input import is_shell  # Slow to import.

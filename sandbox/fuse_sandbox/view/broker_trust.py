@@ -5,16 +5,20 @@ import re
 import shlex
 import shutil
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote, urlsplit
 
 from msgspec import Struct
 
 from fuse_sandbox.spec import Mount, login_variable
 from fuse_sandbox.tables import table
+
+if TYPE_CHECKING:
+    from cryptography.x509 import Certificate
 
 INSIDE = Path("/run/fuse-broker")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
@@ -50,12 +54,13 @@ def provide(
     system = next((Path(path).resolve() for path in _SYSTEM_BUNDLES if os.path.isfile(path)), None)
     named = [given[name] for name in table("environment")["certificates"] if name in given]
     own = [authority.strip(), *(each for path in named for each in _certificates(path))]
-    bundle = b"\n".join(dict.fromkeys([*own, *_certificates(system or "")])) + b"\n"
+    trusted = dict.fromkeys([*own, *_certificates(system or "")])
+    bundle = b"\n".join(trusted) + b"\n"
     files = {"certificates.pem": bundle, "extra.pem": b"\n".join(dict.fromkeys(own)) + b"\n"}
     variables = dict.fromkeys(_BUNDLE_VARIABLES, str(INSIDE / "certificates.pem"))
     variables["NODE_EXTRA_CA_CERTS"] = str(INSIDE / "extra.pem")
     if "JAVA_HOME" in given or shutil.which("java", path=given.get("PATH", "")):
-        files["java.p12"] = _java_store(bundle)
+        files["java.p12"] = _java_store(trusted)
         store = f"-Djavax.net.ssl.trustStore={INSIDE}/java.p12"
         password = f"-Djavax.net.ssl.trustStorePassword={_STORE_PASSWORD}"
         options = (given.get("JAVA_TOOL_OPTIONS", ""), store, password)
@@ -79,21 +84,28 @@ def _certificates(path: Path | str) -> list[bytes]:
     return []
 
 
-@lru_cache(maxsize=4)
-def _java_store(bundle: bytes) -> bytes:
-    from cryptography import x509
+def _java_store(certificates: Iterable[bytes]) -> bytes:
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.serialization import pkcs12
 
-    entries = []
-    for number, text in enumerate(_CERTIFICATE.findall(bundle)):
-        # Some old authorities have a serial number that is no longer valid.
-        with suppress(ValueError, x509.InvalidVersion), warnings.catch_warnings(action="ignore"):
-            certificate = x509.load_pem_x509_certificate(text)
-            entries.append(pkcs12.PKCS12Certificate(certificate, b"authority-%d" % number))
+    entries = [
+        pkcs12.PKCS12Certificate(certificate, b"authority-%d" % number)
+        for number, certificate in enumerate(map(_parsed, certificates))
+        if certificate
+    ]
     encryption = serialization.PrivateFormat.PKCS12.encryption_builder().kdf_rounds(1)
     password = encryption.hmac_hash(hashes.SHA256()).build(_STORE_PASSWORD.encode())
     return pkcs12.serialize_java_truststore(entries, password)
+
+
+@lru_cache(maxsize=1024)
+def _parsed(text: bytes) -> "Certificate | None":
+    from cryptography import x509
+
+    # Some old authorities have a serial number that is no longer valid.
+    with suppress(ValueError, x509.InvalidVersion), warnings.catch_warnings(action="ignore"):
+        return x509.load_pem_x509_certificate(text)
+    return None
 
 
 def _log_in(

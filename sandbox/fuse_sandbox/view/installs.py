@@ -69,17 +69,25 @@ def find_projects(roots: Roots) -> tuple[list[Path], list[Path]]:
     for folder, depth in islice(pending, MAX_FOLDERS):
         if holds_hidden and roots.is_covered(Path(folder)):
             continue
-        if _is_install(folder):
+        listed = not depth or folder.rpartition("/")[2] not in skipped
+        entries = _entries(folder) if listed else None
+        # Most folders hold no marker, and their listing says so.
+        unmarked = entries is not None and depth and entries.keys().isdisjoint(_INSTALL_MARKERS)
+        if not unmarked and _is_install(folder):
             installs.append(Path(folder))
-        elif not depth or os.path.basename(folder) not in skipped:
-            with suppress(OSError), os.scandir(folder) as found:
-                entries = {entry.name: entry for entry in found}
-                if not project_files.isdisjoint(entries):
-                    projects.append(Path(folder))
-                if depth < _DEPTH:
-                    below = (e.path for e in entries.values() if e.is_dir(follow_symlinks=False))
-                    pending += [(path, depth + 1) for path in sorted(below)]
+        elif entries:
+            if not project_files.isdisjoint(entries):
+                projects.append(Path(folder))
+            if depth < _DEPTH:
+                below = (e.path for e in entries.values() if e.is_dir(follow_symlinks=False))
+                pending += [(path, depth + 1) for path in sorted(below)]
     return projects, installs
+
+
+def _entries(folder: str) -> dict[str, os.DirEntry[str]] | None:
+    with suppress(OSError), os.scandir(folder) as found:
+        return {entry.name: entry for entry in found}
+    return None
 
 
 def stamp(install: Path) -> str:
