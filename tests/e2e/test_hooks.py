@@ -123,6 +123,16 @@ def test_no_hook_changes_the_workspace_in_mode_plan(fuse, model):
     assert files(fuse) == []
 
 
+def test_a_stop_hook_sends_a_planning_agent_back_only_once(fuse, model):
+    hooks = hook("echo one >&2; echo two. >&2; exit 1") + hook("touch built || exit 2")
+    fuse.configure(hooks={"Stop": hooks})
+    model.respond(lambda request: say("A plan."))
+    planned = fuse.run("--mode", "plan", "go")
+    assert (planned.stdout, len(model.requests)) == ("A plan.\n", 2)
+    assert "it exited with code 1: one two.\n" in planned.stderr
+    assert "can change nothing in mode plan" in planned.stderr
+
+
 def test_a_script_that_cannot_start_has_crashed_and_the_cause_is_named(fuse, model):
     put(fuse.workspace / "guard.sh", "if true; then\r\n  exit 0\r\nfi\r\n")
     hooks = {"PreToolUse": hook("bash guard.sh"), "Stop": hook("python3 gone.py")}

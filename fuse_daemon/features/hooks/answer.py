@@ -49,7 +49,8 @@ def read_answer(ran: ProgramResult, *, text_is_context: bool) -> HookAnswer:
     updated = fields.get("updatedInput")
     failure = ""
     if ran.code not in (0, _BLOCKS):
-        failure = f"it exited with code {ran.code}" + (f": {errors[-300:]}" if errors else "")
+        last_words = " ".join(errors[-300:].split()).rstrip(".")
+        failure = f"it exited with code {ran.code}" + (f": {last_words}" if errors else "")
     elif said is None and not ran.code and not text_is_context and _is_meant_as_json(output):
         failure = "its output is not one valid JSON object"
     elif not decisions.issubset(_DECISIONS) or not isinstance(updated, dict | None):

@@ -92,6 +92,13 @@ class Hooks(LoopExtension):
         if not reasons:
             return ""
         text = "\n\n".join(reasons)
+        # Once, as the objection may be to the answer. Failing tests would use up every try.
+        if self._sent_back[node.id] and self._context.read_only():
+            await self._context.notice(
+                "A stop hook still objects. The agent is not sent back again, as it can change "
+                "nothing in mode plan."
+            )
+            return ""
         if self._sent_back[node.id] == MAX_SEND_BACKS:
             await self._context.notice(
                 f"A stop hook has sent the agent back {MAX_SEND_BACKS} times and still objects, "
