@@ -80,8 +80,10 @@ class CheckpointMethods:
         reverts = handler in (self._undo, self._rewind)
         folder = (current_folder if reverts else folder_to_read)(record, caller.directory)
         gone = not reverts and not folder.is_dir()
+        # With `--worktree`, the caller speaks from the tree, which may be what has gone.
+        present = next(p for p in (caller.directory, *caller.directory.parents) if p.is_dir())
         manager, secrets = self._service.checkpoints(
-            caller if gone else replace(caller, directory=folder)
+            replace(caller, directory=present if gone else folder)
         )
         manager = replace(manager, notify=notify, workspace=folder if gone else manager.workspace)
         answer = await handler(_Target(params, record, manager, secrets))
@@ -124,7 +126,7 @@ class CheckpointMethods:
     def _planner(self, target: _Target) -> RevertPlanner:
         host, params = self._host, target.params
         if (hosted := host.loops.get(target.record.id)) and hosted.working:
-            raise BadRequest("The loop is working. Wait for its answer, or interrupt it first.")
+            raise BadRequest("It is still working. Wait for its answer, or interrupt it first.")
         announce = host.changed_elsewhere
         return RevertPlanner(target.manager, host.store, announce, params.all, params.apply)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from fuse_daemon.core.config.load import load_config
 from fuse_daemon.core.errors import BadRequest, NotFound
 from fuse_daemon.core.principal import LOCAL_USER
-from fuse_daemon.engine.hosting.moves import folder_to_read, latest_in
+from fuse_daemon.engine.hosting.moves import folder_to_read, later_in_a_tree, latest_in
 from fuse_daemon.features.checkpoints.conversation import ConversationLog
 from fuse_daemon.features.checkpoints.manager import CheckpointManager
 from fuse_daemon.services.storage import open_store
@@ -29,6 +29,8 @@ async def read_conversation(
             records = await store.list_loops(*owner, prefix=loop_id.lower(), limit=2)
         else:
             records = [await latest_in(store, os.getcwd())]
+            if hint := await later_in_a_tree(store, records[0]):
+                await _warn(hint)
         if not records:
             missing = f"conversation {loop_id[:64]!r}"
             raise NotFound(f"There is no {missing}. `fuse sessions` lists them all.")

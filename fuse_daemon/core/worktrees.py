@@ -61,8 +61,19 @@ def is_in_a_tree(directory: Path) -> bool:
 
 def place_in_checkout(directory: Path) -> Path | None:
     """A tree's `project_directory`, for a caller that does not know fuse's home."""
+    home = _home_of(directory)
+    return project_directory(home, directory) if home else None
+
+
+def tree_name(directory: Path) -> str:
+    """What `--worktree` calls the tree that holds this folder, or ""."""
+    found = (home := _home_of(directory)) and tree_around(home, directory)
+    return found[1].name if found else ""
+
+
+def _home_of(directory: Path) -> Path | None:
     homes = (folder.parent for folder in directory.parents if folder.name == FOLDER)
-    return next((project_directory(h, directory) for h in homes if tree_around(h, directory)), None)
+    return next((home for home in homes if tree_around(home, directory)), None)
 
 
 def project_directory(fuse_home: Path, directory: Path) -> Path:

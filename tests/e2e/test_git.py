@@ -14,7 +14,7 @@ def git(fuse, *arguments):
 
 
 def test_undo_shows_its_plan_asks_and_can_be_undone(fuse, model):
-    assert "No loop" in fuse.run("undo", code=1).stderr
+    assert "No task" in fuse.run("undo", code=1).stderr
     for name in ("edited", "removed"):
         (fuse.workspace / name).write_bytes(b"before\r\n")
     model.script(

@@ -17,7 +17,7 @@ def test_it_goes_on_in_a_renamed_folder_and_in_a_copy_only_when_told(fuse, model
     for flags in (["--continue"], ["--resume", loop_id]):
         assert f"{old}, which is another folder" in fuse.run(*flags, "go on", code=1).stderr
     (old / "first.txt").write_text("1")
-    assert "No loop has run" in fuse.run("undo", "--yes", code=1).stderr
+    assert "No task has run" in fuse.run("undo", "--yes", code=1).stderr
     model.script(call("write_file", path="other.txt", content="1"), say("Other."))
     fuse.run("--mode", "auto", "another project")
     shutil.rmtree(old)
@@ -51,8 +51,8 @@ def test_a_task_in_a_subfolder_is_found_from_the_top_and_after_a_restore(fuse, m
     fuse.git_init()
     model.script(call("write_file", path="new.txt", content="1"), say("Done."))
     fuse.run("--mode", "auto", "write it", cwd=source)
-    assert f"cd '{source}' && fuse undo" in fuse.run("undo", "--yes", code=1).stderr
-    assert f"ran in '{source}'" in fuse.run("review", code=1).stderr
+    assert f"`cd '{source}'` first" in fuse.run("undo", "--yes", code=1).stderr
+    assert f"`cd '{source}'` first" in fuse.run("review", code=1).stderr
     patch = fuse.run("diff", cwd=source).stdout
     subprocess.run(
         ["git", "apply", "-R", "--check"], input=patch.encode(), cwd=fuse.workspace, check=True

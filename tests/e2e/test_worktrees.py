@@ -1,6 +1,7 @@
 """`--worktree` through the installed command."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -48,9 +49,11 @@ def test_a_task_works_apart_goes_on_is_undone_and_merges(fuse, model):
     )
     [tree] = trees(fuse)
     assert first.stdout.strip() == "1"
-    assert f"The work is in {tree}, on fix/x." in first.stderr
+    assert f"The work is in ~/{tree.relative_to(fuse.home)}, on fix/x." in first.stderr
     assert "git merge fix/x" in first.stderr
-    assert f"`cd {tree}/src && fuse undo`" in first.stderr
+    assert (
+        f"`cd {tree}/src && fuse undo`" in first.stderr or "undo --worktree fix/x`" in first.stderr
+    )
     second = fuse.run("--worktree", "fix/x", "--continue", "echo 3 >c", **start)
     assert "commit -qm b" in str(model.requests[-1])
     assert "To commit the rest" in second.stderr
@@ -69,6 +72,20 @@ def test_a_rewind_takes_back_the_commits_of_its_own_tree_alone(fuse):
     fuse.run("rewind", "1", "--worktree", "x", "--yes")
     [tree] = trees(fuse)
     assert user(fuse, f"git branch --format='%(subject)'; git -C {tree} status -s") == "mine\nstart"
+
+
+def test_commands_in_the_checkout_point_to_the_tree_whose_review_outlives_it(fuse):
+    fuse.run("--worktree", "a/b", "touch theirs")
+    assert "add `--worktree a/b`" in fuse.run("review", code=1).stderr
+    fuse.run("touch mine")
+    assert "--worktree" not in fuse.run("diff").stderr
+    ended = fuse.run("--worktree", "a/b", "--continue", "touch more").stderr
+    for command, code in (("diff", 0), ("undo", 1)):
+        assert "add `--worktree a/b`" in fuse.run(command, code=code).stderr
+    printed = dict(re.findall(r"^  To (commit|remove) [a-z ]+: (.*)", ended, re.M))
+    user(fuse, f"export GIT_EDITOR='echo all >'; {printed['commit']}; {printed['remove']}")
+    assert user(fuse, "git ls-tree --name-only a/b").split()[1:] == ["more", "src", "theirs"]
+    assert "A theirs" in fuse.run("review", "--worktree", "a/b").stdout
 
 
 def test_an_unchanged_tree_is_removed_and_comes_back_for_its_conversation(fuse):

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shlex
 import signal
 import sys
 from argparse import Namespace
@@ -15,7 +14,7 @@ from fuse_daemon.app.conversations import checkpoints_of
 from fuse_daemon.core.errors import FuseError, NotFound
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.principal import LOCAL_USER
-from fuse_daemon.engine.hosting.moves import nearby
+from fuse_daemon.engine.hosting.moves import nearby, where_it_ran
 from fuse_daemon.features.checkpoints.location import has_steps
 from fuse_daemon.features.checkpoints.planner import RevertPlanner
 from fuse_daemon.features.checkpoints.revert import Revert
@@ -48,7 +47,7 @@ async def _undo(options: Namespace) -> int:
             records = await store.list_loops(*owner, workspace=str(workspace), limit=1)
             if not any(nearby(records, workspace)):
                 raise NotFound(
-                    "No loop has run in this directory. `fuse sessions` lists the others."
+                    "No task has run in this directory. `fuse sessions` lists the others."
                 )
             print("Nothing to undo.")
             return 0
@@ -73,8 +72,7 @@ async def _point_to_later_change(store: Store, home: Path, workspace: Path) -> N
     for record in nearby(await store.list_loops(LOCAL_USER.tenant, LOCAL_USER.subject), workspace):
         if has_steps(home, folder := Path(record.workspace), record.id):
             if folder != workspace:
-                command = f"cd {shlex.quote(str(folder))} && fuse undo"
-                hint = f"The latest task that changed something started elsewhere. Use: {command}"
+                hint = f"The latest task that changed something {where_it_ran(record, workspace)}"
                 print(f"fuse: {one_line(hint)}", file=sys.stderr)
             return
 

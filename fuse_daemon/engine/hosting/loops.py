@@ -34,7 +34,7 @@ from fuse_daemon.services.store.base import Lease, LoopRecord, Status
 MAX_INPUT_CHARACTERS = 4 << 20
 MAX_QUEUED_INPUTS = 100
 MAX_QUEUED_BYTES = 16 << 20
-_STILL_RUNNING = "That loop is still running, so it keeps its own --effort and --max-cost."
+_STILL_RUNNING = "That conversation is still running, so it keeps its own --effort and --max-cost."
 _RECENT_EVENTS = 500
 
 
@@ -108,7 +108,7 @@ class Loops:
             hosted = await self.host.held(record.id)
             if hosted and hosted.working and not loop_request.interactive:
                 raise BadRequest(
-                    f"That loop is still working. Follow it with `fuse attach {record.id}`."
+                    f"That conversation is still working. Follow it with `fuse attach {record.id}`."
                 )
             if hosted and not (
                 loop_request.interactive and (hosted.working or await hosted.has_jobs())
@@ -146,7 +146,9 @@ class Loops:
             raise NotFound(f"Nothing waits under {ask_id[:64]!r}: it was answered or withdrawn.")
         body = {"ask_id": ask_id, "answer": answer, "advice": advice, "choices": list(choices)}
         if not await self._tell_holder(record, "answer", body):
-            raise NotFound("The loop stopped while this was waiting. Resume it, and it asks again.")
+            raise NotFound(
+                "The conversation stopped while this was waiting. Resume it, and it asks again."
+            )
 
     async def stop(self, record: LoopRecord, kind: str) -> None:
         """`interrupt` ends the request; `cancel` and `finish` end the loop."""
@@ -199,7 +201,9 @@ class Loops:
         """Call it with the loop's lock."""
         if hosted := await self.host.held(record.id):
             if hosted.working:
-                raise BadRequest("That loop is still working. Attach to it and end it first.")
+                raise BadRequest(
+                    "That conversation is still working. Attach to it and end it first."
+                )
             hosted.leave()
             await hosted.closed.wait()
         lease = await self._store.acquire(record.id, self.host.timing.lease_ttl)

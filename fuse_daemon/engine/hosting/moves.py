@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fuse_daemon.core.errors import BadRequest, NotFound
 from fuse_daemon.core.folder_identity import folder_identity
 from fuse_daemon.core.principal import LOCAL_USER
-from fuse_daemon.core.worktrees import is_in_a_tree, place_in_checkout
+from fuse_daemon.core.worktrees import is_in_a_tree, place_in_checkout, tree_name
 from fuse_daemon.services.store.base import LoopRecord, Store
 
 # The key in a record's `options`. A remote principal's loop has none, as the server picks its
@@ -79,10 +79,29 @@ async def latest_in(store: Store, directory: str) -> LoopRecord:
     advice = "`fuse sessions` lists them all."
     lost = (r for r in records[:100] if not r.options["remote"] and not os.path.isdir(r.workspace))
     if near := next(nearby(records, Path(directory).resolve()), None):
-        advice += f" The latest nearby ran in {shlex.quote(near.workspace)}: run this there."
+        advice += f" The latest nearby {where_it_ran(near, Path(directory).resolve())}"
     elif latest := next(lost, None):
         advice += f" One ran in {latest.workspace}, which no longer exists. {_how_to_go_on(latest)}"
-    raise NotFound(f"There is no loop in this directory. {advice}")
+    raise NotFound(f"There is no conversation in this directory. {advice}")
+
+
+async def later_in_a_tree(store: Store, latest: LoopRecord) -> str:
+    """A hint for who asked for a directory's `latest`, and may have meant a work tree's."""
+    folder = Path(latest.workspace)
+    for record in await store.list_loops(LOCAL_USER.tenant, LOCAL_USER.subject, limit=20):
+        if record.updated > latest.updated and place_in_checkout(Path(record.workspace)) == folder:
+            return (
+                f"This is this directory's conversation. A later one {where_it_ran(record, folder)}"
+            )
+    return ""
+
+
+def where_it_ran(record: LoopRecord, caller: Path) -> str:
+    """The end of a sentence, with the way to point a command there."""
+    folder = Path(record.workspace)
+    if place_in_checkout(folder) == caller:
+        return f"ran in a work tree: add `--worktree {shlex.quote(tree_name(folder))}` for that."
+    return f"ran elsewhere: use `cd {shlex.quote(record.workspace)}` first for that."
 
 
 def nearby(records: Iterable[LoopRecord], directory: Path) -> Iterator[LoopRecord]:

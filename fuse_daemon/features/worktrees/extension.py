@@ -41,7 +41,7 @@ def _tree(fuse_home: Path, directory: Path, environment: Mapping[str, str]) -> "
 class WorkTrees(LoopExtension):
     def __init__(self, context: LoopContext, one_shot: bool) -> None:
         """The shell leaves its tree itself, as its loop also closes when it goes to sleep."""
-        self._context, self._one_shot = context, one_shot
+        self._context, self._leaves_at_close = context, one_shot
         self._tree = _tree(context.fuse_home, context.workspace, context.environment)
         self._hold: IO[bytes] | None = None
         # Locked, shared, from a request's first change to its end.
@@ -86,11 +86,15 @@ class WorkTrees(LoopExtension):
             self._writing.close()
             self._writing = None
 
+    def suspend(self) -> None:
+        # Made again, the tree would start at whatever the user has checked out by then.
+        self._leaves_at_close = False
+
     async def aclose(self) -> None:
         await self.end_request()
         if self._hold:
             self._hold.close()
-        if self._tree and self._one_shot:
+        if self._tree and self._leaves_at_close:
             try:
                 text = await self._tree.leave()
             except FuseError as error:

@@ -75,17 +75,24 @@ class WorkTree(msgspec.Struct, frozen=True):
             return f"Nothing changed, so the work tree {self.name} {what} removed."
 
     def _how_to_merge(self, branch: str, committed: bool, changed: list[str]) -> str:
-        path, lines = shlex.quote(str(self.path)), []
+        path, lines = self._as_typed(self.path), []
         uncommitted = [row for row in changed if not row.startswith("!!")]
         if uncommitted:
-            lines.append(f"To commit the rest: git -C {path} add -A && git -C {path} commit")
+            lines.append(f"To commit the rest: (cd {path} && git add -A && git commit)")
         elif changed:
             lines.append(f"It holds files that git ignores, such as {changed[0][3:]}")
         if committed or uncommitted:
-            lines.append(f"To merge it, in {self.origin}: git merge {shlex.quote(branch)}")
+            lines.append(
+                f"To merge it, in {self._as_typed(self.origin)}: git merge {shlex.quote(branch)}"
+            )
         lines.append(f"To go on: fuse --worktree {shlex.quote(self.name)} --continue")
         lines.append(f"To remove it: git worktree remove {path}")
-        return "\n  ".join([f"The work is in {self.path}, on {branch}.", *lines])
+        return "\n  ".join([f"The work is in {path}, on {branch}.", *lines])
+
+    def _as_typed(self, path: Path) -> str:
+        if (home := real(home_of(self.environment))) in path.parents:
+            return f"~/{shlex.quote(str(path.relative_to(home)))}"
+        return shlex.quote(str(path))
 
     async def _make(self) -> None:
         if self._exists():
