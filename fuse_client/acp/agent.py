@@ -1,6 +1,7 @@
 """The protocol's methods. None runs a tool: the editor's files and terminals are not sandboxed."""
 
 import os
+import re
 from typing import Any
 
 from acp import PROTOCOL_VERSION, RequestError
@@ -12,7 +13,7 @@ from fuse_client.acp.content import fenced
 from fuse_client.acp.daemon import INVALID_PARAMS, DaemonClient
 from fuse_client.acp.inputs import message_from, server_entry
 from fuse_client.acp.session import EditorSession
-from fuse_client.acp.updates import chunk
+from fuse_client.acp.updates import chunk, notice
 from fuse_client.daemon.connection import identity
 from fuse_client.daemon.wire import Json
 from fuse_client.display.review import review_lines
@@ -20,6 +21,7 @@ from fuse_client.display.style import Paint
 from fuse_proto import __version__
 
 _NOT_FOUND = -32002
+_TERMINAL_COMMAND = re.compile(r"/(undo|diff|trust|rewind( \d+)?)")
 _PAGE = 100
 _CAPABILITIES = {
     "loadSession": True,
@@ -112,6 +114,11 @@ class EditorAgent:
                     (await session.call("loop.review"))["review"], Paint(False), 100
                 )
                 await session.send(chunk("agent_message_chunk", fenced("\n".join(lines))))
+                return {"stopReason": "end_turn"}
+            # The model would try its own hand at these, with git or edits.
+            case typed if _TERMINAL_COMMAND.fullmatch(typed):
+                where = session.facts["workspace"]
+                await session.send(notice(f"For that, run fuse {typed[1:]} in {where}"))
                 return {"stopReason": "end_turn"}
         return {"stopReason": await session.run("loop.send", **message)}
 

@@ -31,7 +31,8 @@ def permission_request(ask: Json, call_id: str, directory: str) -> Json:
 
 
 def title(ask: Json) -> str:
-    return f"{asks.title(ask)} {one_line(ask.get('command') or ask.get('question', ''))[:200]}"
+    subject = ask.get("command") or " ".join(ask.get("question", "").split())
+    return f"{asks.title(ask)} {one_line(subject)[:200]}"
 
 
 def answer_for(ask: Json, reply: object) -> Json:

@@ -4,7 +4,7 @@ from acp import RequestError
 
 from fuse_client.acp.daemon import INVALID_PARAMS
 from fuse_client.daemon.wire import Json
-from fuse_client.display.modes import NOTES, is_degraded
+from fuse_client.display.modes import is_degraded, note
 
 _OWN_COMMANDS = {
     "compact": "Summarize the conversation to make room",
@@ -15,7 +15,7 @@ _OWN_COMMANDS = {
 def state(facts: Json) -> Json:
     """Both ways to offer the modes, as some editors know only the older one."""
     modes = [
-        {"id": name, "name": name.capitalize(), "description": NOTES[mode].rpartition(": ")[2]}
+        {"id": name, "name": name.capitalize(), "description": _description(mode, facts)}
         for name, mode in _modes(facts).items()
     ]
     current = {"currentModeId": _current_mode(facts), "availableModes": modes}
@@ -68,6 +68,10 @@ def _modes(facts: Json) -> dict[str, str]:
     offered = {"careful": "smart", "autonomous": working, "plan": "plan"}
     modes = {name: mode for name, mode in offered.items() if mode}
     return modes if facts["mode"] in modes.values() else modes | {facts["mode"]: facts["mode"]}
+
+
+def _description(mode: str, facts: Json) -> str:
+    return note(mode, facts).removeprefix("careful: ")
 
 
 def _current_mode(facts: Json) -> str:

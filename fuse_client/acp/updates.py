@@ -5,7 +5,8 @@ import re
 
 from fuse_client.acp.content import diff_hunks, escaped, text_block, verbatim
 from fuse_client.daemon.wire import Json
-from fuse_client.display.calls import retry_text, summary
+from fuse_client.display.calls import retry_text, summary, text_lines
+from fuse_client.display.denials import InnerDenials
 from fuse_client.display.style import clip
 from fuse_proto.text import one_line
 from fuse_proto.tools import traits_of
@@ -28,11 +29,14 @@ class UpdateTranslator:
         self.directory = directory
         self._used_ids: set[str] = set()
         self._labels: dict[str, str] = {}
+        self._denials = InnerDenials()
         self._streamed = {"text": "", "thinking": ""}
 
     def translate(self, event: Json) -> list[Json]:
         payload, root = event["payload"], not event["depth"]
         call = self.calls.get((event["node_id"], payload.get("tool_call_id", payload.get("id"))))
+        if denial := self._denials.line(event):
+            return [notice(denial)]
         match event["kind"]:
             case "model.call.start" if root:
                 self._streamed = {"text": "", "thinking": ""}
@@ -114,7 +118,9 @@ def chunk(kind: str, text: str) -> Json:
 
 def notice(text: str) -> Json:
     """What fuse itself tells the user, set apart from the model's words."""
-    return chunk("agent_message_chunk", f"\n\n> fuse: {escaped(one_line(text))}\n\n")
+    # Two spaces end a line in Markdown.
+    quoted = "  \n> ".join(escaped(one_line(line)) for line in text_lines(text))
+    return chunk("agent_message_chunk", f"\n\n> fuse: {quoted}\n\n")
 
 
 def tool_call(call_id: str, title: str, tool: str) -> Json:

@@ -64,4 +64,5 @@ def _print_loops(loops: list[Json], options: Options) -> None:
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
     if loops[0].get("asks"):
+        sys.stdout.flush()  # so that the hint follows the table in a pipe too
         print(f"\nTo answer, run: fuse attach {loops[0]['loop_id']}", file=sys.stderr)

@@ -4,12 +4,17 @@ from fuse_client.daemon.wire import Json
 
 NOTES = {
     "smart": "careful: reads run; the rest asks",
-    "auto": "what is provably safe runs; a classifier judges the gray",
-    "autonomous": "auto, and whatever the sandbox contains runs too",
+    "auto": "what is provably safe runs; a classifier or you judge the rest",
+    "autonomous": "edits and commands run unasked, in the sandbox",
     "plan": "changes nothing, and ends with a plan for you to accept",
     "prompt-all": "everything asks",
     "off": "nothing asks; the sandbox still holds",
 }
+
+
+def note(mode: str, facts: Json) -> str:
+    """With `trust_sandbox`, as in the autonomous profile, mode `auto` is mode `autonomous`."""
+    return NOTES["autonomous" if mode == "auto" and facts.get("trust_sandbox") else mode]
 
 
 def is_degraded(mode: str, facts: Json) -> bool:

@@ -16,6 +16,7 @@ from fuse_client.display.calls import (
     text_lines,
     thought_line,
 )
+from fuse_client.display.denials import InnerDenials
 from fuse_client.display.output import OutputLines, result_lines
 from fuse_client.display.style import Paint, clip, clip_start
 from fuse_client.display.usage import usage_items
@@ -52,6 +53,7 @@ class ProgressPrinter:
         self._verbose = verbose
         self._paint = Paint(sys.stderr.isatty())
         self._labels: dict[str, str] = {}
+        self._denials = InnerDenials()
         self._last_error = ""
         self._read, self._written, self._cached, self._cost = 0, 0, 0, 0.0
         self._glimpse = ""  # the one line that is drawn over as the model writes
@@ -103,6 +105,8 @@ class ProgressPrinter:
 
     def _lines(self, kind: str, event: Json) -> list[str]:
         payload, paint = event["payload"], self._paint
+        if not self._verbose and (denial := self._denials.line(event)):
+            return [paint(denial, "yellow")]
         match kind:
             case "user.input" if self._inputs and not (event.get("depth") or payload.get("by")):
                 typed = text_lines(payload.get("typed") or payload["content"])

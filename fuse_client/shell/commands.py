@@ -130,9 +130,11 @@ class Commands:
 
     async def _mode(self, name: str) -> None:
         if not name:
-            active = self._conversation.state.facts["mode"]
+            facts = self._conversation.state.facts
+            active = facts["mode"]
             marked = {
-                f"{'*' if each == active else ' '} {each}": modes.NOTES[each] for each in MODES
+                f"{'*' if each == active else ' '} {each}": modes.note(each, facts)
+                for each in MODES
             }
             self._show([f"mode: {active}", *self._table(marked)])
         elif (mode := mode_named(name)) not in MODES:

@@ -11,6 +11,7 @@ from fuse_client.display.calls import (
     text_lines,
     thought_line,
 )
+from fuse_client.display.denials import InnerDenials
 from fuse_client.display.output import result_lines
 from fuse_client.display.style import clip, count
 from fuse_client.shell.answer import StreamedAnswer
@@ -40,6 +41,7 @@ class Transcript:
         self._warned: set[str] = set()
         # By call id: the decision that is shown with the call's result.
         self._decided: dict[str, str] = {}
+        self._denials = InnerDenials()
 
     def warn(self, warnings: list[str] | None) -> None:
         """Shows each warning once, although the daemon repeats them whenever the loop wakes."""
@@ -53,6 +55,8 @@ class Transcript:
         payload, say = event["payload"], self._screen.say
         agent = state.agents.get(event["node_id"])
         label = self._paint(f"[{one_line(agent.label)}] ", "magenta") if agent else ""
+        if (denial := self._denials.line(event)) and not self.verbose:
+            say(denial, "yellow", mark="✗")
         match event["kind"]:
             case "tool.result":
                 call = state.running_calls.get((event["node_id"], payload["id"])) or payload

@@ -20,7 +20,7 @@ from fuse_policy.types import Mode
 
 _AUTONOMOUS = QuestionOption("Accept, autonomous", "Edits and commands run unasked, in the sandbox")
 _CAREFUL = QuestionOption("Accept, careful", "Each change asks")
-_SEND_BACK = QuestionOption("Keep planning", "Or type what to change")
+_SEND_BACK = QuestionOption("Keep planning", "Nothing changes yet")
 
 
 class PlanArguments(Validated):

@@ -5,6 +5,7 @@ import json
 import sys
 
 from fuse_client.acp.transport import MAX_LINE_BYTES
+from tests.support.agent_setup import hook
 from tests.support.editor import PROTO, Editor, select
 from tests.support.harness import wait_for
 from tests.support.mcp import SCRIPT
@@ -130,6 +131,27 @@ def test_plan_mode_changes_nothing_and_shows_its_plan(fuse, model):
     assert [entry["content"] for entry in editor.of("plan")[0]["entries"]] == ["Read", "Write"]
     assert editor.of("current_mode_update")[-1]["currentModeId"] == "plan"
     assert list(fuse.workspace.iterdir()) == []
+
+
+def test_an_accepted_plan_is_carried_out_and_fuse_speaks_plainly(fuse, model):
+    objects = "test -e a || { printf 'one\\ntwo' >&2; exit 2; }"
+    profile = {"mode": "auto", "auto": {"trust_sandbox": True}}
+    fuse.configure(permissions=profile, hooks={"Stop": hook(objects)})
+    editor = Editor(fuse)
+    modes = {each["id"]: each["description"] for each in editor.new()["modes"]["availableModes"]}
+    assert "run unasked" in modes["autonomous"]
+    editor.call("session/set_mode", sessionId=editor.id, modeId="plan")
+    editor.replies = [select("0")]
+    plan, write = call("exit_plan", plan="1. Read\n2. Write"), call("bash", command="touch a")
+    model.script(say("Early."), plan, write, say("Done."))
+    assert editor.prompt("plan it") == {"stopReason": "end_turn"}
+    assert (fuse.workspace / "a").exists()
+    assert editor.of("current_mode_update")[-1]["currentModeId"] == "autonomous"
+    assert [ask["toolCall"]["title"] for ask in editor.asks] == ["Plan 1. Read 2. Write"]
+    assert "back to work: one  \n> two\n" in editor.text()
+    editor.prompt("/rewind 1")
+    assert "run fuse rewind 1 in" in editor.text()
+    assert len(model.requests) == 4
 
 
 def test_a_prompt_carries_images_links_and_selections(fuse, model):

@@ -9,6 +9,7 @@ import pytest
 from tests.support import harness
 from tests.support.mcp import stdio
 from tests.support.scripted_model import call, say, tool_results
+from tests.support.tls_site import tls_site
 
 CONTAINER = "bwrap --dev-bind / / --unshare-user --disable-userns --cap-drop ALL"
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -75,3 +76,27 @@ def test_a_task_works_in_a_work_tree(contained, model):
     contained.run("--worktree", "side", "add a line")
     log = subprocess.check_output(["git", "log", "side"], cwd=contained.workspace, text=True)
     assert "second" in log
+
+
+def test_the_broker_lends_a_token_and_a_rewind_names_what_was_sent(contained, model, tmp_path):
+    fuse, token = contained, "dummy-token-4f9a1c07e2"
+    with tls_site(tmp_path) as site:
+        fuse.env |= {"SSL_CERT_FILE": str(site.ca_file), "FORGE": token}
+        fuse.configure(
+            sandbox={"level": "landlock"},
+            permissions={"auto_approve": ["bash", f"http:POST {site.address}/wanted"]},
+            credentials={"forge": {"hosts": [site.address], "env": "FORGE"}},
+        )
+        post = f'curl -sS -d x -H "Authorization: Bearer $FORGE" {site.url}'
+        work = f"echo $FORGE >> notes.txt; {post}/wanted; {post}/other; {post}/other"
+        (fuse.workspace / "work").write_text(work)
+        model.script(call("bash", command="bash work"), say("Ok."))
+        progress = fuse.run("go").stderr
+    assert [(r.path, r.headers["Authorization"]) for r in site.seen] == [
+        ("/wanted", f"Bearer {token}")
+    ]
+    _, placeholder = (fuse.workspace / "notes.txt").read_text().split()
+    assert token not in placeholder
+    assert progress.count(f"Denied http POST {site.address}/other") == 1
+    assert f"POST {site.address}/wanted" in fuse.run("rewind", "1", "--yes").stdout
+    assert (fuse.workspace / "notes.txt").read_text() == "one\n"
