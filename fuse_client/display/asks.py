@@ -1,4 +1,4 @@
-"""Formats approval prompts. A prompt never leaves out anything that the call would do."""
+"""Formats approval prompts. It shortens nothing: a long diff or request body arrives cut."""
 
 import json
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fuse_client.daemon.wire import Json
 from fuse_client.display.style import Paint, clip, count
-from fuse_proto.text import duration, one_line
+from fuse_proto.text import dollars, duration, one_line
 
 _COLOURS = {"done": "green", "passed": "green", "allowed": "green"}
 _COLOURS |= {"error": "red", "failed": "red", "denied": "red"}
@@ -78,7 +78,7 @@ def _usage(review: Json) -> str:
     facts = [duration(usage["seconds"]), count(usage["tool_calls"], "call")]
     facts.append(f"{usage['tokens']:,} tokens")
     if usage["cost_usd"] is not None:
-        facts.append(f"${usage['cost_usd']:.2f}")
+        facts.append(dollars(usage["cost_usd"]))
     return " · ".join([*facts, one_line(review["loop_id"])])
 
 

@@ -1,5 +1,7 @@
 """Tokens, the cache's hit rate and cost, as the shell and a one-shot task show them."""
 
+from fuse_proto.text import dollars
+
 
 def usage_items(tokens: int, read: int, cached: int, cost: float | None) -> list[str]:
     """`read` is the tokens of the prompts, of which `cached` came from the provider's cache."""
@@ -7,7 +9,7 @@ def usage_items(tokens: int, read: int, cached: int, cost: float | None) -> list
     if cached and read:
         items.append(f"{min(cached / read, 1):.0%} cached")
     if cost:
-        items.append(f"${cost:.2f}" if cost >= 0.1 else f"${cost:.4f}")
+        items.append(dollars(cost))
     return items
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import anyio
 
+from fuse_daemon.core.host_environment import without_paths_into
 from fuse_daemon.engine.context import LoopContext
 from fuse_sandbox.spec import SYSTEM_PATH
 
@@ -67,16 +68,6 @@ async def run_command(context: LoopContext, root: Path, message: str) -> str:
 
 def _variables(context: LoopContext, root: Path) -> dict[str, str]:
     """Nothing that leads to where the agent can write, such as an active virtualenv."""
-    roots = [str(root), *context.config.permissions.auto.write_roots]
-    writable = [form(each) for each in roots for form in (os.path.normpath, os.path.realpath)]
-
-    def is_safe(path: str) -> bool:
-        forms = (path, os.path.realpath(path)) if os.path.isabs(path) else ()
-        return not any(Path(form).is_relative_to(top) for form in forms for top in writable)
-
-    given = context.environment
-    variables = {
-        name: value for name, value in given.items() if all(map(is_safe, value.split(":")))
-    }
-    folders = [each for each in given.get("PATH", "").split(":") if os.path.isabs(each)]
-    return variables | {"PATH": ":".join(filter(is_safe, folders)) or SYSTEM_PATH}
+    roots = [root, *map(Path, context.config.permissions.auto.write_roots)]
+    variables = without_paths_into(context.environment, roots)
+    return variables | {"PATH": variables["PATH"] or SYSTEM_PATH}
