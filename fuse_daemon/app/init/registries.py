@@ -13,8 +13,8 @@ from urllib.parse import urljoin, urlsplit
 import anyio
 import httpx2
 
-from fuse_daemon.core.host_environment import without_paths_into
 from fuse_daemon.services.network import NetworkSettingError, Upstream
+from fuse_sandbox.host_environment import without_paths_into
 
 _SECONDS = 8
 _URL = re.compile(r"""https?://[^\s"'<>|,\\)]+""")

@@ -47,6 +47,7 @@ class Egress:
         self.command_listeners: list[Callable[[Sandbox], None]] = []
         # Those of the loop's other sandboxes, in which a repository's MCP servers run.
         self.siblings: list[Egress] = []
+        self.distrusted: tuple[Path, ...] = ()
         self._forwarder: PortOpener | None = None
         self._forwarder_ready: anyio.Event | None = None
         self._tags = itertools.count(1)
@@ -95,6 +96,7 @@ class Egress:
 
     def distrust(self, folder: Path) -> None:
         """Commands can change this folder from here on, so no token comes from a program in it."""
+        self.distrusted += (folder,)
         if self._broker:
             self._broker.distrust(folder)
 

@@ -149,7 +149,7 @@ class GitTransfers:
                 return None
             if transfer.to.local:
                 self._allowed.add(_access(transfer))
-            result = await RemoteRun(transfer, git.guard).run(_MAX_SECONDS)
+            result = await RemoteRun(transfer, git.guard, self._egress.distrusted).run(_MAX_SECONDS)
             outcome = "error" if result.exit_code else "success"
         finally:
             if conclude := self._context.conclude:

@@ -15,6 +15,7 @@ from fuse_daemon.core.config.sections.credentials import CredentialEntry
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.services.stored_logins import StoredLogins
 from fuse_sandbox.egress.messages import ProxyRefusal
+from fuse_sandbox.host_environment import without_paths_into
 from fuse_sandbox.plan import within
 from fuse_sandbox.view.roots import real
 
@@ -77,10 +78,9 @@ class TokenSource:
 
     async def _run(self, argv: list[str]) -> str:
         """It runs outside the sandbox, so nothing that a command wrote may decide what runs."""
-        environment = self._context.environment
-        folders = filter(os.path.isabs, environment.get("PATH", os.defpath).split(":"))
-        path = ":".join(each for each in folders if not within(real(each), self._writable))
-        program = shutil.which(argv[0], path=path) or ""
+        given = {"PATH": os.defpath, **self._context.environment}
+        environment = without_paths_into(given, self._writable)
+        program = shutil.which(argv[0], path=environment["PATH"]) or ""
         if not os.path.isabs(program) or within(real(program), self._writable):
             raise LookupError(
                 f"there is no program {argv[0]} outside the folders that commands can change. "
@@ -95,7 +95,7 @@ class TokenSource:
                     stderr=subprocess.DEVNULL,
                     check=False,
                     cwd="/",
-                    env={**environment, "PATH": path},
+                    env=environment,
                     start_new_session=True,
                 )
         except OSError as error:

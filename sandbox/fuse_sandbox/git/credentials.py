@@ -4,12 +4,13 @@ import os
 import pwd
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fuse_sandbox.git import config
 from fuse_sandbox.git.command import git
 from fuse_sandbox.git.destination import Destination
+from fuse_sandbox.host_environment import without_paths_into
 from fuse_sandbox.spec import SYSTEM_PATH
 
 # A repository may arrive with a hostile config, so there these keys may not name a program.
@@ -22,19 +23,11 @@ _SSH_OPTIONS = (
 )
 
 
-def host_environment(environment: Mapping[str, str], workspace: Path) -> dict[str, str]:
-    """The user's, less what would load a program from the workspace, as a virtualenv does."""
-    kept = {
-        name: value
-        for name, value in environment.items()
-        if name in ("HOME", "SSH_AUTH_SOCK") or str(workspace) not in value
-    }
-    folders = [Path(folder) for folder in environment.get("PATH", "").split(":")]
-    safe = [
-        str(f) for f in folders if f.is_absolute() and not f.resolve().is_relative_to(workspace)
-    ]
+def host_environment(environment: Mapping[str, str], writable: Iterable[Path]) -> dict[str, str]:
+    """The user's, less what would load a program from a folder that commands can change."""
+    kept = without_paths_into(environment, writable)
     return kept | {
-        "PATH": ":".join([SYSTEM_PATH, *safe]),
+        "PATH": f"{SYSTEM_PATH}:{kept['PATH']}".rstrip(":"),
         "GIT_PROTOCOL": "version=2",
         "GIT_TERMINAL_PROMPT": "0",
         "GIT_ASKPASS": "",

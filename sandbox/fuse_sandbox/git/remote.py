@@ -63,6 +63,8 @@ class RemoteRun(Struct, frozen=True):
 
     transfer: Transfer
     guard: GitGuard
+    # The folders that became writable after the guard began.
+    granted: tuple[Path, ...] = ()
 
     async def run(self, timeout: float) -> RemoteResult:
         guard, layout = self.guard, self.transfer.layout
@@ -81,9 +83,8 @@ class RemoteRun(Struct, frozen=True):
 
     async def _run_in(self, mirror: Mirror, timeout: float) -> RemoteResult:
         call = self.transfer.call
-        environment = credentials.host_environment(
-            self.guard.user_environment, self.guard.workspace
-        )
+        writable = (*self.guard.writable, *self.granted)
+        environment = credentials.host_environment(self.guard.user_environment, writable)
         spec, secrets = await run_sync(self._prepare, mirror, environment)
         verb = "fetch" if call.verb == "pull" else call.verb
         # Even a server on the host's loopback is reached through the proxy.

@@ -32,6 +32,18 @@ async def test_a_program_that_a_command_could_have_written_is_not_run(project, l
 
 
 @pytest.mark.anyio
+async def test_the_program_gets_no_variable_that_leads_into_the_workspace(project, loop):
+    (link := project.home / "link").symlink_to(project.path)
+    project.environment |= {
+        "PYTHONPATH": f"/usr/lib:{link}/src",
+        "NODE_OPTIONS": f"--require={project.path}/setup.js",
+        "BESIDE": f"{project.path}-other",
+    }
+    command = ["sh", "-c", 'echo "[$PYTHONPATH$NODE_OPTIONS]$BESIDE"']
+    assert await source(project, loop, command=command).token() == f"[]{project.path}-other"
+
+
+@pytest.mark.anyio
 async def test_a_rejected_token_is_fetched_again_and_each_is_a_secret(project, loop, monkeypatch):
     monkeypatch.setattr(tokens, "_RETRY_SECONDS", -1)
     put(project.home / "token", "dummy-first\n")

@@ -1,6 +1,7 @@
 """The environment for a program of the user's that fuse runs outside the sandbox."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -12,14 +13,17 @@ def without_paths_into(environment: Mapping[str, str], folders: Iterable[Path]) 
     """
     tops = [form(each) for each in folders for form in (os.path.normpath, os.path.realpath)]
 
-    def is_safe(path: str) -> bool:
-        forms = (path, os.path.realpath(path)) if os.path.isabs(path) else ()
-        return not any(Path(form).is_relative_to(top) for form in forms for top in tops)
+    # Anywhere in a value, as in NODE_OPTIONS=--require=/project/x.js.
+    named = re.compile("|".join(rf"{re.escape(top)}(?![\w.-])" for top in tops) or "(?!)")
+
+    def is_safe(text: str) -> bool:
+        resolved = os.path.realpath(text) if os.path.isabs(text) else ""
+        return not (named.search(text) or named.match(resolved))
 
     kept = {
         name: value
         for name, value in environment.items()
-        if name == "HOME" or all(map(is_safe, value.split(":")))
+        if name in ("HOME", "SSH_AUTH_SOCK") or all(map(is_safe, value.split(":")))
     }
     search = filter(os.path.isabs, environment.get("PATH", "").split(":"))
     return kept | {"PATH": ":".join(filter(is_safe, search))}
