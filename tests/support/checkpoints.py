@@ -30,14 +30,14 @@ ls .git | grep -E '^(MERGE_HEAD|CHERRY_PICK_HEAD|rebase-)' || true"""
 
 class RunningRequest:
     def __init__(self, project, portal, tracker):
-        self._project, self._portal, self.tracker = project, portal, tracker
+        self._project, self.portal, self.tracker = project, portal, tracker
 
     @contextmanager
     def calling(self, paths=None, call="call"):
-        self._portal.call(self.tracker.prepare_call, paths)
-        call = self._portal.call(self.tracker.begin_call, call, paths)
+        self.portal.call(self.tracker.prepare_call, paths)
+        call = self.portal.call(self.tracker.begin_call, call, paths)
         yield
-        self._portal.call(self.tracker.end_call, call)
+        self.portal.call(self.tracker.end_call, call)
 
     def run(self, script, paths=None, call="call"):
         with self.calling(paths, call):

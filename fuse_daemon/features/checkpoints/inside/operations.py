@@ -159,7 +159,9 @@ class Helper:
     def _trusts(self, order: "Json") -> bool:
         """Not beside another task, whose changes could then be told apart only by their times."""
         alone = len(self.store.state["requests"]) == 1 and not any(order["contested"].values())
-        recent = 0 <= time.time() - self._compared_at < _TRUST_SECONDS
+        # Better a little early after a call, while the model thinks, than just before the next.
+        limit = _TRUST_SECONDS * (1 if order["calls"] else 0.8)
+        recent = 0 <= time.time() - self._compared_at < limit
         return alone and recent and not order["last"]
 
     def _show_life(self) -> None:

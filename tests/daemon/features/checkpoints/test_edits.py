@@ -1,9 +1,11 @@
 """Small edits are saved beside the store's index, and count like any other change."""
 
 import subprocess
+import time
 
 import pytest
 
+from fuse_daemon.core.errors import FuseError
 from fuse_daemon.features.checkpoints.inside import edits
 
 
@@ -78,3 +80,22 @@ def test_git_accepts_what_the_store_writes_itself(project):
     listed = subprocess.check_output([*git, "ls-files", "-z"], env=index).split(b"\0")[:-1]
     assert listed == sorted(bytes(p.relative_to(project.top)) for p in project.top.glob("[!.]*"))
     subprocess.run([*git, "fsck", "--no-dangling"], check=True)
+
+
+def test_a_step_has_the_time_of_its_calls_end_however_late_it_is_saved(project):
+    with project.running() as request:
+        call = request.portal.call(request.tracker.begin_call, "call")
+        project.user("echo 1 > a")
+        request.portal.call(request.tracker.end_call, call, ended := time.time())
+    assert [step.time for step in project.changes().steps] == [ended]
+
+
+def test_a_call_does_not_run_if_unsaved_data_appeared_after_its_verdict(project, monkeypatch):
+    monkeypatch.setattr("fuse_daemon.features.checkpoints.tracker._FRESH_SECONDS", 60)
+    with project.running() as request:
+        request.run("echo 1 > a")
+        project.user("truncate -s 300M big")
+        with pytest.raises(FuseError, match="no checkpoint can hold"):
+            request.run("rm big")
+        assert request.tracker.unsaved == ["big"]
+    assert (project.top / "big").exists()
