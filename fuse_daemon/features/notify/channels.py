@@ -8,8 +8,8 @@ from pathlib import Path
 
 import anyio
 
-from fuse_daemon.core.host_environment import without_paths_into
 from fuse_daemon.engine.context import LoopContext
+from fuse_sandbox.host_environment import without_paths_into
 from fuse_sandbox.spec import SYSTEM_PATH
 
 COMMAND_SECONDS = 10
