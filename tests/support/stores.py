@@ -3,7 +3,7 @@
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +12,10 @@ import psycopg
 import pytest
 from msgspec.structs import replace
 
+from fuse_daemon.core.events import Draft
 from fuse_daemon.services.audit.base import DecisionEntry
 from fuse_daemon.services.storage import open_store
-from fuse_daemon.services.store.base import LoopRecord
+from fuse_daemon.services.store.base import LeaseLost, LoopRecord
 from tests.support.postgres import Postgres
 
 TTL = 600.0
@@ -105,3 +106,17 @@ async def read_all(store, loop_id="one", after=0, limit=1000, **options):
         events += page
         after = page[-1].seq
     return events
+
+
+async def append_all(store, leases):
+    """One append for each lease, all at once. Returns each loop's events, or None if fenced."""
+    results = dict.fromkeys(lease.loop_id for lease in leases)
+
+    async def append(lease):
+        with suppress(LeaseLost):
+            results[lease.loop_id] = await store.append(lease, [Draft("note", {})])
+
+    async with anyio.create_task_group() as tasks:
+        for lease in leases:
+            tasks.start_soon(append, lease)
+    return results

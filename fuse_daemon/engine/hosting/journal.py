@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Callable, Sequence
 
 import anyio
-from anyio.lowlevel import checkpoint_if_cancelled
 
 from fuse_daemon.core.events import Draft, Event
 from fuse_daemon.core.payloads import ModelDelta, ToolReturned, UserInput
@@ -51,11 +50,11 @@ class Journal:
         self, *drafts: Draft, status: Status | None = None, consumed: Sequence[int] = ()
     ) -> None:
         loop_id = self.lease.loop_id
-        await checkpoint_if_cancelled()
         async with self._writing:
             clean = [self.state.with_totals(redact_event(self._secrets, d)) for d in drafts]
-            # A commit that the state missed would be a call without a result, or with two.
-            with anyio.CancelScope(shield=True), self.telemetry.storing(loop_id, "append"):
+            # The store lets no cancellation in between its commit and its return. A commit that
+            # the state missed would be a call without a result, or with two.
+            with self.telemetry.storing(loop_id, "append"):
                 events = await self._store.append(
                     self.lease, clean, status=status, consumed=consumed
                 )

@@ -104,7 +104,10 @@ class Store(Protocol):
         status: Status | None = None,
         consumed: Sequence[int] = (),
     ) -> list[Event]:
-        """One transaction: numbers the events, sets the status and deletes the consumed mail."""
+        """One transaction: numbers the events, sets the status and deletes the consumed mail.
+
+        Once begun, it is not cancelled. A loop's appends keep their order if each is awaited.
+        """
 
     async def read(
         self, loop_id: str, after: int, limit: int, *, skip_kinds: Collection[str] = ()

@@ -9,19 +9,20 @@ from typing import Any, Protocol, TypeVar
 T = TypeVar("T")
 Row = tuple[Any, ...]
 _ESCAPED = "\x01"
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 
 class Session(ABC):
     """One connection, lent to a function that does not await. Placeholders are `?`."""
 
     def __init__(self) -> None:
-        # In a write: the database's clock, and the loop to announce to the other instances.
+        # In a write: the database's clock, and the loops to announce to the other instances.
         self.now = 0.0
-        self.changed = ""
+        self.changed: set[str] = set()
 
     def rows(self, sql: str, *values: object) -> list[Row]:
         found = self._execute(sql, [escape(value) for value in values])
-        return [tuple(map(_unescape, row)) for row in found]
+        return [tuple(map(unescape, row)) for row in found]
 
     @abstractmethod
     def _execute(self, sql: str, values: Sequence[object]) -> list[Row]: ...
@@ -66,7 +67,7 @@ class Database(Protocol):
 
 
 def encode(data: object) -> str:
-    return json.dumps(data, separators=(",", ":"))
+    return _ENCODER.encode(data)
 
 
 def placeholders(count: int) -> str:
@@ -81,7 +82,7 @@ def escape(value: object) -> object:
     return value if plain and not value.startswith(_ESCAPED) else _ESCAPED + json.dumps(value)
 
 
-def _unescape(value: object) -> object:
+def unescape(value: object) -> object:
     if isinstance(value, str) and value.startswith(_ESCAPED):
         # A damaged value is passed on, for its reader to report.
         with suppress(ValueError):

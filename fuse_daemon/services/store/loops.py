@@ -2,17 +2,24 @@
 
 import json
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
+
+import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
+from msgspec.structs import astuple
 
 from fuse_daemon.core.errors import BadRequest, NotFound
 from fuse_daemon.core.events import Draft, Event, Json
 from fuse_daemon.services.store.base import Lease, LeaseLost, LoopRecord, Mail, Status, StoreError
 from fuse_daemon.services.store.database import Database, Row, Session, encode, placeholders
+from fuse_daemon.services.store.groups import MAX_BYTES, Append, CommitGroups, Committed
 
 READ_BYTES = 256 * 1024
 READ_EVENTS = 500
 _MAX_SEQ = 2**63 - 1
 _LEASES_PER_STATEMENT = 500
+_INSERT_EVENT = f"INSERT INTO events VALUES ({placeholders(10)})"
 _LOOP = (
     "id, tenant, subject, workspace, title, model, interactive, options, status, created, updated,"
     " last_seq, holder"
@@ -44,6 +51,7 @@ class SqlStore:
         self._database = database
         self.instance = database.instance
         self._select = f"SELECT {_LOOP}, expires > {database.clock} FROM loops"
+        self._groups = CommitGroups(self._append_together)
 
     async def create_loop(self, record: LoopRecord, ttl: float) -> Lease:
         def insert(session: Session) -> None:
@@ -106,7 +114,7 @@ class SqlStore:
             session.rows("DELETE FROM events WHERE loop_id = ?", lease.loop_id)
             session.rows("DELETE FROM mail WHERE loop_id = ?", lease.loop_id)
             session.rows("DELETE FROM loops WHERE id = ?", lease.loop_id)
-            session.changed = lease.loop_id
+            session.changed.add(lease.loop_id)
 
         await self._database.write(delete, slow=True)
 
@@ -151,7 +159,7 @@ class SqlStore:
                 "UPDATE loops SET holder = '' WHERE id = ? AND fence = ? AND holder = ?",
                 *(lease.loop_id, lease.fence, self.instance),
             )
-            session.changed = lease.loop_id
+            session.changed.add(lease.loop_id)
 
         await self._database.write(give_up)
 
@@ -163,31 +171,44 @@ class SqlStore:
         status: Status | None = None,
         consumed: Sequence[int] = (),
     ) -> list[Event]:
-        payloads = [encode(draft.payload) for draft in drafts]
+        append = Append(lease, drafts, [encode(each.payload) for each in drafts], status, consumed)
+        await checkpoint_if_cancelled()
+        with anyio.CancelScope(shield=True):
+            events = await self._append(append)
+        return events
 
-        def insert(session: Session) -> list[Event]:
-            changes = "last_seq = last_seq + ?, updated = ?, status = coalesce(?, status)"
-            seq = update_fenced(
-                session, self.instance, lease, changes, len(drafts), session.now, status
-            ) - len(drafts)
-            events = []
-            for draft, payload in zip(drafts, payloads, strict=True):
-                seq += 1
-                node = draft.node
-                envelope = (seq, session.now, node.id, node.parent_id, node.depth, draft.turn)
-                session.rows(
-                    f"INSERT INTO events VALUES ({placeholders(10)})",
-                    *(lease.loop_id, *envelope, draft.kind, len(payload), payload),
-                )
-                events.append(Event(*envelope, draft.kind, draft.payload))
-            for mail_id in consumed:
-                session.rows(
-                    "DELETE FROM mail WHERE loop_id = ? AND id = ?", lease.loop_id, mail_id
-                )
-            session.changed = lease.loop_id
+    async def _append(self, append: Append) -> list[Event]:
+        large = append.size > MAX_BYTES
+        can_share = append.drafts and not append.consumed and not large
+        if can_share and (events := await self._groups.join(append)):
             return events
+        # Alone, it waits for what kept it out of its group, or gets its own error.
+        return await self._database.write(partial(self._insert, append), slow=large)
 
-        return await self._database.write(insert, slow=sum(map(len, payloads)) > READ_BYTES)
+    async def _append_together(self, appends: Sequence[Append]) -> Committed:
+        def insert(session: Session) -> Committed:
+            return {each.lease.loop_id: self._insert(each, session) for each in appends}
+
+        try:
+            return await self._database.write(insert)
+        except Exception:
+            if len(appends) == 1:
+                raise
+            # All of it was rolled back, and most of the loops may be blameless.
+            return {}
+
+    def _insert(self, append: Append, session: Session) -> list[Event]:
+        loop_id = append.lease.loop_id
+        changes = "last_seq = last_seq + ?, updated = ?, status = coalesce(?, status)"
+        values = (len(append.drafts), session.now, append.status)
+        last_seq = update_fenced(session, self.instance, append.lease, changes, *values)
+        events = append.numbered(last_seq, session.now)
+        for event, payload in zip(events, append.payloads, strict=True):
+            session.rows(_INSERT_EVENT, loop_id, *astuple(event)[:-1], len(payload), payload)
+        for mail_id in append.consumed:
+            session.rows("DELETE FROM mail WHERE loop_id = ? AND id = ?", loop_id, mail_id)
+        session.changed.add(loop_id)
+        return events
 
     async def read(
         self, loop_id: str, after: int, limit: int, *, skip_kinds: Collection[str] = ()
@@ -214,7 +235,7 @@ class SqlStore:
                 raise NotFound(f"there is no loop {loop_id}; `fuse sessions` lists them")
             sql = "INSERT INTO mail (loop_id, kind, body) VALUES (?, ?, ?)"
             session.rows(sql, loop_id, kind, encode(body))
-            session.changed = loop_id
+            session.changed.add(loop_id)
 
         await self._database.write(insert)
 

@@ -7,7 +7,7 @@ A datagram names a loop that changed, so nobody polls.
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -44,13 +44,14 @@ class Peers:
                 return False
         return True
 
-    def announce(self, loop_id: str) -> None:
+    def announce(self, loop_ids: Collection[str]) -> None:
         """Never fails: the change is already committed."""
         with suppress(OSError):
             for peer in os.listdir(self._descriptor):
                 if peer != self._instance:
                     with suppress(OSError), _datagram_socket() as sender:
-                        sender.sendto(loop_id.encode(), self._address(peer))
+                        for loop_id in loop_ids:
+                            sender.sendto(loop_id.encode(), self._address(peer))
 
     async def watch(self, changed: Callable[[str | None], None]) -> None:
         while True:

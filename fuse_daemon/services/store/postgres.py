@@ -5,7 +5,7 @@ commit whose reply was lost took effect, and never repeats it.
 """
 
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 
 import anyio
@@ -15,7 +15,7 @@ from msgspec import Struct, field
 from fuse_daemon.services.store import schema
 from fuse_daemon.services.store.database import Row, Session, T, placeholders
 from fuse_daemon.services.store.dsn import Dsn
-from fuse_daemon.services.store.postgres_session import PostgresSession
+from fuse_daemon.services.store.postgres_session import PostgresSession, hear_notices
 
 RETRY_SECONDS = 20.0
 _CONNECTIONS = 8
@@ -35,8 +35,6 @@ _RECEIPT = """
     SET number = excluded.number, written = now() WHERE receipts.number < excluded.number
     RETURNING date_part('epoch', written) AS ts
 """
-# Inside the transaction, NOTIFY would make all commits take turns at the disk.
-_COMMIT_AND_ANNOUNCE = f"COMMIT; NOTIFY {_CHANNEL}, ?"
 _BOOTSTRAP = """
     CREATE TABLE format (version INTEGER NOT NULL); INSERT INTO format VALUES (0);
     CREATE TABLE receipts (writer TEXT PRIMARY KEY, number BIGINT, written TIMESTAMPTZ)
@@ -46,8 +44,10 @@ _BOOTSTRAP = """
 class Statement(Struct, frozen=True):
     sql: str
     values: Sequence[object]
-    # Given to a statement whose text never changes, so that each connection plans it once.
-    name: str = ""
+
+
+class Rejected(Exception):
+    """The server refused the statement, and nothing of it was written."""
 
 
 class _PooledConnection(Struct):
@@ -58,6 +58,12 @@ class _PooledConnection(Struct):
     writes: int = 0
     in_doubt: bool = False
     prepared: set[str] = field(default_factory=set)
+
+    @property
+    def is_aborted(self) -> bool:
+        """Whether the server has said that the open transaction failed."""
+        status = self.connection.pgconn.transaction_status if self.connection else None
+        return status == psycopg.pq.TransactionStatus.INERROR
 
     def disconnect(self) -> None:
         if self.connection:
@@ -87,7 +93,7 @@ class Postgres:
 
     async def write(self, work: Callable[[Session], T], *, slow: bool = False) -> T:
         result: T
-        changed = ""
+        changed: Collection[str] = ()
 
         def transact(slot: _PooledConnection, session: Session) -> T:
             nonlocal result, changed
@@ -99,57 +105,71 @@ class Postgres:
                 result = work(session)
                 changed = session.changed
             slot.in_doubt = True
-            if changed:
-                session.rows(_COMMIT_AND_ANNOUNCE, f"{self.instance} {changed}")
-            else:
-                session.rows("COMMIT")
+            session.rows(_commit_and_announce(changed), *self._notices(changed))
             return result
 
         return await self._run(transact, RETRY_SECONDS)
 
     async def write_at_once(
-        self, changed: str, statement: Statement, lookup: Statement
+        self,
+        changed: Collection[str],
+        name: str,
+        statement: Statement,
+        lookup: Callable[[], Statement],
     ) -> list[Row]:
         """One round trip. The statement goes on from `WITH receipt AS (...),`.
 
         It must join `receipt`, which is empty if an earlier attempt took effect. Then `lookup`
-        gives that attempt's rows, from a `receipt` with the same `ts`.
+        gives that attempt's rows, from a `receipt` with the same `ts`. Each connection plans the
+        statement once, so a `name` must always come with the same text. Do not cancel it.
         """
-        name, count = statement.name, len(statement.values) + 2
-        whole = f"WITH receipt AS ({_RECEIPT}), {statement.sql}"
-        call = f"EXECUTE {name} ({placeholders(count)})" if name else whole
-        script = f"BEGIN; {call}; {_COMMIT_AND_ANNOUNCE}"
+        count = len(statement.values) + 2
+        script = f"BEGIN; EXECUTE {name} ({placeholders(count)}); {_commit_and_announce(changed)}"
 
         def attempt(slot: _PooledConnection) -> tuple[object, ...]:
             slot.writes += not slot.in_doubt
             slot.in_doubt = True
-            return slot.name, slot.writes, *statement.values, f"{self.instance} {changed}"
+            return slot.name, slot.writes, *statement.values, *self._notices(changed)
 
         def transact(slot: _PooledConnection, session: Session) -> list[Row]:
-            if name and name not in slot.prepared:
+            if name not in slot.prepared:
+                whole = f"WITH receipt AS ({_RECEIPT}), {statement.sql}"
                 numbers = (f"${number + 1}" for number in range(count))
                 session.rows(f"PREPARE {name} AS {whole.replace('?', '{}').format(*numbers)}")
                 slot.prepared.add(name)
             again = slot.in_doubt
-            if (found := session.rows(script, *attempt(slot))) or not again:
+            try:
+                found = session.rows(script, *attempt(slot))
+            except psycopg.Error as error:
+                # An earlier attempt may have been committed, unless the values are at fault.
+                invalid = isinstance(error, psycopg.DataError | psycopg.IntegrityError)
+                if slot.is_aborted and (invalid or not again):
+                    raise Rejected from None
+                raise
+            if found or not again:
                 return found
+            earlier = lookup()
             return session.rows(
                 "WITH receipt AS (SELECT date_part('epoch', written) AS ts FROM receipts"
-                f" WHERE writer = ?) {lookup.sql}",
-                *(slot.name, *lookup.values),
+                f" WHERE writer = ?) {earlier.sql}",
+                *(slot.name, *earlier.values),
             )
 
         deadline = time.monotonic() + RETRY_SECONDS
         async with self._slot() as slot:
             if slot.connection and name in slot.prepared:
-                # A hop to a thread costs more than the statement. Any failure is retried there.
-                with anyio.CancelScope(shield=True):
-                    try:
-                        session = PostgresSession(slot.connection)
-                        return await session.rows_without_thread(script, *attempt(slot))
-                    except psycopg.Error:
-                        slot.disconnect()
-                        return await self._in_thread(slot, transact, deadline)
+                # A hop to a thread costs more than the statement. A broken link is retried there.
+                try:
+                    session = PostgresSession(slot.connection)
+                    return await session.rows_without_thread(script, *attempt(slot))
+                except psycopg.Error:
+                    aborted = slot.is_aborted
+                    slot.disconnect()
+                    if aborted:
+                        raise Rejected from None
+                except BaseException:
+                    slot.disconnect()
+                    raise
             return await self._in_thread(slot, transact, deadline)
 
     async def query(self, sql: str, *values: object) -> list[Row]:
@@ -165,19 +185,24 @@ class Postgres:
         return True
 
     async def watch(self, changed: Callable[[str | None], None]) -> None:
+        def heard(notice: str) -> None:
+            instance, _, loop_id = notice.partition(" ")
+            if instance != self.instance:
+                changed(loop_id)
+
         while True:
             with suppress(psycopg.Error):
                 listener = await psycopg.AsyncConnection.connect(self._dsn.secret, autocommit=True)
                 try:
                     await listener.execute(f"LISTEN {_CHANNEL}")
                     changed(None)
-                    async for notice in listener.notifies():
-                        instance, _, loop_id = notice.payload.partition(" ")
-                        if instance != self.instance:
-                            changed(loop_id)
+                    await hear_notices(listener.pgconn, heard)
                 finally:
                     await listener.close()
             await anyio.sleep(0.25)
+
+    def _notices(self, changed: Collection[str]) -> list[str]:
+        return [f"{self.instance} {loop_id}" for loop_id in changed]
 
     async def _run(self, action: Callable[[_PooledConnection, Session], T], patience: float) -> T:
         # Counted from now, so that calls which queue during an outage fail together.
@@ -259,3 +284,8 @@ class Postgres:
             )
             session.rows("UPDATE format SET version = ?", version)
         session.rows("DELETE FROM receipts WHERE written < now() - interval '7 days'; COMMIT")
+
+
+def _commit_and_announce(changed: Collection[str]) -> str:
+    # Inside the transaction, NOTIFY would make all commits take turns at the disk.
+    return "COMMIT" + f"; NOTIFY {_CHANNEL}, ?" * len(changed)

@@ -10,7 +10,7 @@ from fuse_daemon.services.audit.review import verify_store
 from fuse_daemon.services.store import postgres as driver
 from fuse_daemon.services.store.base import LeaseLost, StoreError
 from tests.support.postgres import PASSWORD
-from tests.support.stores import TTL, Site, entry, loop, read_all, until
+from tests.support.stores import TTL, Site, append_all, entry, loop, read_all, until
 
 pytestmark = pytest.mark.anyio
 
@@ -88,6 +88,20 @@ async def test_an_append_in_doubt_is_still_fenced(site, postgres, lost):
             await store.append(lease, [Draft("note", {})])
         assert faults == []
         assert await read_all(store) == events
+
+
+@pytest.mark.parametrize("lost", [["request"], ["reply"], ["reply", "request"]], ids=str)
+async def test_a_group_in_doubt_happens_once_and_leaves_out_a_lost_lease(site, postgres, lost):
+    async with lossy_link(site, postgres.port) as (linked, faults), linked.open() as (store, _):
+        leases = [await store.create_loop(loop(name), 0) for name in "abc"]
+        first = await append_all(store, leases)
+        site.sql("UPDATE loops SET fence = fence + 1 WHERE id = 'b'")
+        faults += lost
+        second = await append_all(store, leases)
+        assert (faults, second["b"]) == ([], None)
+        for name in "abc":
+            assert await read_all(store, name) == first[name] + (second[name] or [])
+        assert [len(second[name]) for name in "ac"] == [1, 1]
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])

@@ -1,0 +1,98 @@
+"""Gathers the appends of several loops, so that they share one commit.
+
+Nobody waits for company: a group holds only what arrived before the previous one had ended.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+
+from fuse_daemon.core.events import Draft, Event
+from fuse_daemon.services.store.base import Lease, Status
+
+MAX_BYTES = 256 * 1024
+_MAX_LOOPS = 100
+# A group that is stuck, as on a dead connection, holds up the next one no longer than this.
+_PATIENCE_SECONDS = 0.1
+
+
+class Append(Struct, frozen=True):
+    """One call of `Store.append`."""
+
+    lease: Lease
+    drafts: Sequence[Draft]
+    # Each draft's payload, encoded.
+    payloads: Sequence[str]
+    status: Status | None
+    consumed: Sequence[int]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.payloads))
+
+    def numbered(self, last_seq: int, ts: float) -> list[Event]:
+        return [
+            Event(seq, ts, d.node.id, d.node.parent_id, d.node.depth, d.turn, d.kind, d.payload)
+            for seq, d in enumerate(self.drafts, last_seq - len(self.drafts) + 1)
+        ]
+
+
+# The committed events by loop. For a loop that is missing, nothing was written.
+Committed = dict[str, list[Event]]
+Commit = Callable[[Sequence[Append]], Awaitable[Committed]]
+
+
+class _Group:
+    def __init__(self, commit: Commit, earlier: asyncio.Event | None) -> None:
+        self.ended = asyncio.Event()
+        self._appends: dict[str, Append] = {}
+        self._size, self._begun = 0, False
+        # A task of its own, so that the commit depends on none of the loops.
+        self._task = asyncio.create_task(self._commit_after(earlier, commit))
+
+    def admits(self, append: Append) -> bool:
+        has_room = len(self._appends) < _MAX_LOOPS and self._size + append.size <= MAX_BYTES
+        return not self._begun and has_room and append.lease.loop_id not in self._appends
+
+    async def join(self, append: Append) -> Committed:
+        self._appends[append.lease.loop_id] = append
+        self._size += append.size
+        await self.ended.wait()
+        return self._task.result()
+
+    async def _commit_after(self, earlier: asyncio.Event | None, commit: Commit) -> Committed:
+        try:
+            if earlier and not earlier.is_set():
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_PATIENCE_SECONDS):
+                        await earlier.wait()
+            self._begun = True
+            return await commit(list(self._appends.values()))
+        finally:
+            self.ended.set()
+
+
+class CommitGroups:
+    def __init__(self, commit: Commit) -> None:
+        """What `commit` raises reaches each loop in the group, so it must not be one loop's own."""
+        self._commit = commit
+        self._newest: _Group | None = None
+        self._last_loop = ""
+
+    async def join(self, append: Append) -> list[Event] | None:
+        """Returns the committed events, or None if the group left this append out.
+
+        The caller must not be cancelled meanwhile, as the group would still commit its events.
+        """
+        loop_id = append.lease.loop_id
+        again, self._last_loop = loop_id == self._last_loop, loop_id
+        if self._newest and self._newest.ended.is_set():
+            self._newest = None
+        if again and not self._newest:
+            # One loop at work has nobody to share with, and a task would only slow it down.
+            return (await self._commit([append])).get(loop_id)
+        if not (self._newest and self._newest.admits(append)):
+            self._newest = _Group(self._commit, self._newest.ended if self._newest else None)
+        return (await self._newest.join(append)).get(loop_id)
