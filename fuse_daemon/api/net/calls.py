@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
+from anyio.streams.memory import MemoryObjectSendStream
 from connectrpc.errors import ConnectError
 from connectrpc.request import RequestContext
 
@@ -107,7 +108,7 @@ class Calls:
                     with self._quotas.observer(current_caller().tenant):
                         async with aclosing(batches):
                             async for batch in batches:
-                                await sender.send(batch)
+                                await _hand_over(sender, batch)
                     failure = None
                 except anyio.BrokenResourceError:
                     pass
@@ -123,6 +124,14 @@ class Calls:
                 scope.cancel()
         if failure:
             raise failure
+
+
+async def _hand_over(sender: MemoryObjectSendStream[T], batch: T) -> None:
+    try:
+        # `send` would first queue behind all the other tasks.
+        sender.send_nowait(batch)
+    except anyio.WouldBlock:
+        await sender.send(batch)
 
 
 def _check_tenant(claimed: str) -> None:

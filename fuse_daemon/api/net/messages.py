@@ -1,6 +1,5 @@
 """Converts events, loops and audit records to protobuf messages."""
 
-import json
 import re
 from datetime import datetime
 
@@ -11,6 +10,7 @@ from fuse_daemon.core.payloads import ModelRetry, RequestFailed, SpawnDone
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode
 from fuse_daemon.engine.hosting.loops import shown_status
 from fuse_daemon.services.store.base import LoopRecord
+from fuse_daemon.services.store.database import encode
 from fuse_proto.gen.fuse.loop.v1 import loop_pb as pb
 
 # The fields in which fuse explains a failure, where it may name the operator's gateway or files.
@@ -66,7 +66,7 @@ def _without_locations(source: Event) -> Json:
 
 
 def _json(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+    return encode(value).encode()
 
 
 def _timestamp(ts: float) -> Timestamp:

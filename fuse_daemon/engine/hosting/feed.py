@@ -1,5 +1,6 @@
 """Delivers new events to observers. Each is only a cursor, so a slow one costs no memory."""
 
+import asyncio
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,8 +19,9 @@ class Feed:
     """The latest events of one observed loop. Whoever falls behind them reads the store."""
 
     def __init__(self, store: Store, loop_id: str) -> None:
-        self.observers = 0
-        self.changed = anyio.Event()
+        # Each observer's flag, which a change sets.
+        self.observers: set[asyncio.Event] = set()
+        self._changes = 0
         self._store, self._loop_id = store, loop_id
         self._recent: deque[Event] = deque(maxlen=_RECENT)
         # The log's last seq, if nothing unknown to us can have been appended since.
@@ -44,8 +46,9 @@ class Feed:
 
     def wake(self, head: int | None = None) -> None:
         self._head = head
-        self.changed.set()
-        self.changed = anyio.Event()
+        self._changes += 1
+        for woken in self.observers:
+            woken.set()
 
     async def after(self, seq: int) -> Sequence[Event]:
         if (known := self._known_after(seq)) is not None:
@@ -54,11 +57,11 @@ class Feed:
         async with self._reading:
             if (known := self._known_after(seq)) is not None:
                 return known
-            unchanged = self.changed
+            changes = self._changes
             events = await self._store.read(self._loop_id, seq, _PAGE)
             if events:
                 self._remember(events)
-            elif not unchanged.is_set():
+            elif changes == self._changes:
                 self._head = seq
             return events
 
@@ -90,13 +93,14 @@ class Feeds:
             self._feeds[loop_id].wake()
 
     @contextmanager
-    def follow(self, loop_id: str) -> Iterator[Feed]:
+    def follow(self, loop_id: str, woken: asyncio.Event) -> Iterator[Feed]:
+        """Sets `woken` at each change."""
         feed = self._feeds.get(loop_id) or Feed(self._store, loop_id)
         self._feeds[loop_id] = feed
-        feed.observers += 1
+        feed.observers.add(woken)
         try:
             yield feed
         finally:
-            feed.observers -= 1
+            feed.observers.remove(woken)
             if not feed.observers:
                 del self._feeds[loop_id]
