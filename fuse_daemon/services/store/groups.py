@@ -81,8 +81,8 @@ class CommitGroups:
         self._newest: _Group | None = None
         self._last_loop = ""
 
-    async def join(self, append: Append) -> list[Event] | None:
-        """Returns the committed events, or None if the group left this append out.
+    async def join(self, append: Append) -> list[Event]:
+        """Returns the committed events, or none if the group left this append out.
 
         The caller must not be cancelled meanwhile, as the group would still commit its events.
         """
@@ -92,7 +92,7 @@ class CommitGroups:
             self._newest = None
         if again and not self._newest:
             # One loop at work has nobody to share with, and a task would only slow it down.
-            return (await self._commit([append])).get(loop_id)
+            return (await self._commit([append])).get(loop_id, [])
         if not (self._newest and self._newest.admits(append)):
             self._newest = _Group(self._commit, self._newest.ended if self._newest else None)
-        return (await self._newest.join(append)).get(loop_id)
+        return (await self._newest.join(append)).get(loop_id, [])

@@ -172,18 +172,15 @@ class SqlStore:
         consumed: Sequence[int] = (),
     ) -> list[Event]:
         append = Append(lease, drafts, [encode(each.payload) for each in drafts], status, consumed)
+        large = append.size > MAX_BYTES
         await checkpoint_if_cancelled()
         with anyio.CancelScope(shield=True):
-            events = await self._append(append)
+            can_share = drafts and not consumed and not large
+            events = await self._groups.join(append) if can_share else []
+            if not events:
+                # Alone, it waits for what kept it out of its group, or gets its own error.
+                events = await self._database.write(partial(self._insert, append), slow=large)
         return events
-
-    async def _append(self, append: Append) -> list[Event]:
-        large = append.size > MAX_BYTES
-        can_share = append.drafts and not append.consumed and not large
-        if can_share and (events := await self._groups.join(append)):
-            return events
-        # Alone, it waits for what kept it out of its group, or gets its own error.
-        return await self._database.write(partial(self._insert, append), slow=large)
 
     async def _append_together(self, appends: Sequence[Append]) -> Committed:
         def insert(session: Session) -> Committed:
