@@ -18,6 +18,7 @@ from fuse_daemon.core.events import Json
 from fuse_daemon.core.payloads import WorkspaceUndo
 from fuse_daemon.core.redaction import redact_record
 from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.core.worktrees import tree_name
 from fuse_daemon.engine.hosting.moves import current_folder, folder_to_read
 from fuse_daemon.engine.hosting.rewinds import amend
 from fuse_daemon.features.checkpoints.changes import conversation_changes
@@ -79,6 +80,11 @@ class CheckpointMethods:
         caller = self._loops.loop_request(params)
         reverts = handler in (self._undo, self._rewind)
         folder = (current_folder if reverts else folder_to_read)(record, caller.directory)
+        if reverts and not folder.is_dir() and (tree := tree_name(folder)):
+            raise BadRequest(
+                f"The work tree {tree} has been removed, so nothing in it can be taken back. "
+                f"`fuse --resume {record.id}` makes it again, and has /rewind."
+            )
         gone = not reverts and not folder.is_dir()
         # With `--worktree`, the caller speaks from the tree, which may be what has gone.
         present = next(p for p in (caller.directory, *caller.directory.parents) if p.is_dir())

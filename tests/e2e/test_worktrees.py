@@ -88,11 +88,20 @@ def test_commands_in_the_checkout_point_to_the_tree_whose_review_outlives_it(fus
     assert "A theirs" in fuse.run("review", "--worktree", "a/b").stdout
 
 
+def test_an_unfinished_task_is_named_by_undo_and_keeps_its_tree_when_the_daemon_stops(fuse):
+    loop_id = fuse.run("--worktree", "x", "--detach", "git reset --hard").stdout.strip()
+    wait_for(lambda: fuse.lines("sessions", "--json")[0]["asks"])
+    assert f"fuse attach {loop_id}" in fuse.run("undo", "--worktree", "x", "--yes").stderr
+    fuse.run("daemon", "stop")
+    assert [tree.name for tree in trees(fuse)] == ["x"]
+
+
 def test_an_unchanged_tree_is_removed_and_comes_back_for_its_conversation(fuse):
     events = fuse.events("--worktree", "look", "mkdir __pycache__; touch __pycache__/x")
     assert "and its branch were removed" in payloads(events, "notice")[-1]["text"]
     assert (trees(fuse), user(fuse, "git branch")) == ([], "* main")
     [loop] = fuse.lines("sessions", "--json")
+    assert "has been removed" in fuse.run("rewind", "1", "--worktree", "look", code=1).stderr
     assert fuse.run("--resume", loop["loop_id"], "cat src/a").stdout.strip() == "1"
     assert "such as x.out" in fuse.run("--worktree", "look", "--continue", "touch x.out").stderr
     user(fuse, "git branch theirs")

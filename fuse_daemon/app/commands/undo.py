@@ -68,9 +68,12 @@ async def _undo(options: Namespace) -> int:
 
 
 async def _point_to_later_change(store: Store, home: Path, workspace: Path) -> None:
-    """A task that started in another folder or a work tree has that folder's checkpoints."""
+    """Names what this undo cannot see: a call that has not ended, or another folder's task."""
     for record in nearby(await store.list_loops(LOCAL_USER.tenant, LOCAL_USER.subject), workspace):
-        if has_steps(home, folder := Path(record.workspace), record.id):
+        folder = Path(record.workspace)
+        if folder == workspace and record.status == "running" and record.holder:
+            print(f"fuse: A task is still at work here: fuse attach {record.id}", file=sys.stderr)
+        if has_steps(home, folder, record.id):
             if folder != workspace:
                 hint = f"The latest task that changed something {where_it_ran(record, workspace)}"
                 print(f"fuse: {one_line(hint)}", file=sys.stderr)
