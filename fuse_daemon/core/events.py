@@ -80,4 +80,5 @@ class Emit(Protocol):
 
 
 def rfc3339(ts: float) -> str:
-    return datetime.fromtimestamp(ts, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    text = datetime.fromtimestamp(ts, UTC).isoformat(timespec="microseconds")
+    return text.replace("+00:00", "Z")

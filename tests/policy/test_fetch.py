@@ -1,6 +1,6 @@
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -179,7 +179,7 @@ def test_the_http_client_reads_a_judged_url_as_the_gate_did(start, pieces):
     text = "https://" + start + "".join(pieces)
     if judge(text).layer != "parse":
         url = parse_url(text)
-        sent = httpx.URL(str(url))
+        sent = httpx2.URL(str(url))
         assert (sent.raw_host.decode(), sent.port or 443) == (url.host, url.port)
         assert sent.raw_path.decode() == url.target
         assert parse_url(str(url)) == url

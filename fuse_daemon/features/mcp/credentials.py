@@ -1,5 +1,6 @@
 """The credentials that fuse sends to one server, and their removal from its replies."""
 
+import asyncio
 import re
 from typing import Any
 
@@ -9,6 +10,7 @@ from pydantic import SecretStr
 from fuse_daemon.core.config.credentials import header_secrets
 from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.core.secrets import map_text
 from fuse_daemon.features.mcp.encoding import INVALID
 from fuse_daemon.features.mcp.owner import Owner
 from fuse_daemon.services.identity.keys import signing_key
@@ -44,6 +46,11 @@ class Credentials:
             if not re.fullmatch(r"[!-~][ -~]*", self._token):
                 raise BadRequest("`auth.client_secret` must be one line of ASCII.")
 
+    def expect_request(self) -> None:
+        """Signs a token at the caller's next wait, which for a call is the sync of its decision."""
+        if self._minter:
+            asyncio.get_running_loop().call_soon(self._minter.sign_ahead)
+
     def headers(self) -> dict[str, str]:
         """For one HTTP request. An OAuth token is added by the SDK."""
         return self._written | self._authorization()
@@ -64,11 +71,7 @@ class Credentials:
         )
 
     def clean_json(self, data: Any) -> Any:
-        if isinstance(data, dict):
-            return {self.clean(key): self.clean_json(value) for key, value in data.items()}
-        if isinstance(data, list):
-            return [self.clean_json(item) for item in data]
-        return self.clean(data) if isinstance(data, str) else data
+        return map_text(data, self.clean)
 
 
 def client_secret(entry: McpServer, owner: Owner) -> str:

@@ -43,6 +43,7 @@ class _ServerTool(Tool):
             json.dumps(args, ensure_ascii=False, allow_nan=False).encode()
         except ValueError:
             raise BadArguments("The arguments hold NaN or half of a surrogate pair.") from None
+        self._server.credentials.expect_request()
         return args
 
     def objection(self, args: Json) -> Objection | None:

@@ -42,13 +42,25 @@ class TokenMinter:
             "tenant": principal.tenant,
         } | ({"scope": " ".join(scopes)} if scopes else {})
         self._signatures: deque[str] = deque(maxlen=_RECENT)
+        # A token that is not given out yet, with its `iat`.
+        self._ahead: tuple[int, str] | None = None
+
+    def sign_ahead(self) -> None:
+        """Signs the next token now, so that `mint` need not."""
+        if not self._ahead or self._ahead[0] != int(time.time()):
+            self._ahead = self._sign()
 
     def mint(self) -> str:
-        now, key = int(time.time()), self._key
-        fresh = {"iat": now, "exp": now + self._lifetime, "jti": os.urandom(16).hex()}
-        token = jwt.encode(self._claims | fresh, key.material, key.algorithm, key.headers)
+        """A token that nobody has had before, issued in this second."""
+        ahead, self._ahead = self._ahead, None
+        _, token = ahead if ahead and ahead[0] == int(time.time()) else self._sign()
         self._signatures.append(token.rpartition(".")[2])
         return token
+
+    def _sign(self) -> tuple[int, str]:
+        now, key = int(time.time()), self._key
+        fresh = {"iat": now, "exp": now + self._lifetime, "jti": os.urandom(16).hex()}
+        return now, jwt.encode(self._claims | fresh, key.material, key.algorithm, key.headers)
 
     def scrub(self, text: str) -> str:
         """Removes minted tokens from the text, and their signatures if those come alone."""

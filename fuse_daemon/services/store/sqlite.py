@@ -86,9 +86,8 @@ class Sqlite:
 
     def flush(self) -> None:
         # This is all that `synchronous=FULL` adds to a commit, but here no lock is held meanwhile.
-        # SQLite locks other files than this one, so closing it drops no lock.
-        with explained(self._path), open(f"{self._path}-wal", "rb", buffering=0) as log:
-            getattr(os, "fdatasync", os.fsync)(log.fileno())
+        with explained(self._path):
+            getattr(os, "fdatasync", os.fsync)(self._log)
 
     def is_alive(self, instance: str) -> bool:
         return self._peers.is_alive(instance)
@@ -112,6 +111,10 @@ class Sqlite:
                 self._commit(self._migrate)
             self._reader = _Session(self._connect(resources))
             self._scanner = _Session(self._connect(resources))
+            # SQLite keeps its log while a connection is open. It locks other files than this one,
+            # so closing it drops no lock.
+            self._log = os.open(f"{self._path}-wal", os.O_RDONLY)
+            resources.callback(os.close, self._log)
             self._peers = Peers(self._path.with_name("instances"), self.instance)
             resources.callback(self._peers.close)
             self._resources = resources.pop_all()

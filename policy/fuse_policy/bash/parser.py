@@ -5,6 +5,7 @@ found, and start a command at the same ones.
 """
 
 import re
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -37,6 +38,8 @@ _OPENERS = ("if", "then", "elif", "else", "while", "until", "do", "{")
 _STARTS_COMMAND = ("command", "variable_assignments")
 
 
+# One call's text is followed for its verdict, and again for the files that it would change.
+@lru_cache(maxsize=8)
 def parse(command: str, posix: bool = False) -> syntax.Node:
     scanned = scan(command, posix)
     if all(token.text == "\n" for token in scanned.tokens.values()):

@@ -1,6 +1,7 @@
 import hashlib
 import hmac
 import json
+import time
 from base64 import urlsafe_b64decode
 from concurrent.futures import ThreadPoolExecutor
 
@@ -78,6 +79,22 @@ def test_any_loops_token_is_found_in_any_text(subject, tenant, before, after):
     scrubbed = without_tokens(before + token + after)
     assert claims not in scrubbed
     assert signature not in scrubbed
+
+
+def test_a_token_signed_ahead_is_given_out_once_and_only_within_its_second(monkeypatch):
+    def claims():
+        return jwt.decode(minter.mint(), options={"verify_signature": False})
+
+    minter = TokenMinter(SigningKey("HS256", KEY.encode()), Principal("t", "s"), "a", [], 9)
+    monkeypatch.setattr(time, "time", lambda: 100.5)
+    minter.sign_ahead()
+    with monkeypatch.context() as patch:
+        patch.delattr(jwt, "encode")
+        first = claims()
+    assert first["jti"] != claims()["jti"]
+    minter.sign_ahead()
+    monkeypatch.setattr(time, "time", lambda: 101.0)
+    assert (first["iat"], claims()["iat"]) == (100, 101)
 
 
 def test_another_issuers_token_is_left_alone():
