@@ -1,19 +1,25 @@
-"""Commits a decision to the audit log, then to the loop's events, and flushes both."""
+"""Commits a decision to the audit log and the loop's events in one transaction, and flushes it."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 from msgspec import Struct, to_builtins
 from msgspec.structs import asdict
 
-from fuse_daemon.core.events import Draft, Emit, Json
+from fuse_daemon.core.events import Draft, Json
 from fuse_daemon.core.payloads import ClassifierReport, PermissionDecision
 from fuse_daemon.core.principal import Principal
 from fuse_daemon.core.redaction import redact_arguments, redact_record
 from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.services.audit.base import AuditLog, DecisionEntry, call_text
-from fuse_daemon.services.store.base import Lease
+from fuse_daemon.services.store.base import JointWrite, Lease
 from fuse_policy.types import Call, GateDecision, Mode, Place
+
+
+class JointEmit(Protocol):
+    async def __call__(self, *drafts: Draft, joint: JointWrite | None = None) -> None:
+        """Like `Emit`, with more to write in the same transaction."""
 
 
 class GatedCall(Struct, frozen=True):
@@ -27,7 +33,7 @@ class GatedCall(Struct, frozen=True):
 class Recorder(Struct, frozen=True):
     audit: AuditLog
     lease: Lease
-    emit: Emit
+    emit: JointEmit
     secrets: Secrets
     principal: Principal
     binding: str
@@ -72,8 +78,8 @@ class Recorder(Struct, frozen=True):
             **common,
         )
 
-        async def announce(seq: int) -> None:
-            data = event(**common, command=call_text(call.tool, call.args), audit_seq=seq)
-            await self.emit(Draft.of(data, context.node, context.turn))
-
-        return await self.audit.record(self.lease, entry, announce)
+        data = event(**common, command=call_text(call.tool, call.args))
+        draft = Draft.of(data, context.node, context.turn)
+        return await self.audit.record(
+            self.lease, entry, lambda record: self.emit(draft, joint=record)
+        )

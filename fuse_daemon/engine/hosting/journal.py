@@ -11,7 +11,7 @@ from fuse_daemon.core.secrets import REDACTED, Secrets
 from fuse_daemon.engine.hosting.feed import Feeds
 from fuse_daemon.engine.hosting.state import LoopState
 from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
-from fuse_daemon.services.store.base import Lease, Status, Store
+from fuse_daemon.services.store.base import JointWrite, Lease, Status, Store
 
 _PAGE = 512
 
@@ -47,7 +47,11 @@ class Journal:
                         self._secrets.marker_in_use = True
 
     async def emit(
-        self, *drafts: Draft, status: Status | None = None, consumed: Sequence[int] = ()
+        self,
+        *drafts: Draft,
+        status: Status | None = None,
+        consumed: Sequence[int] = (),
+        joint: JointWrite | None = None,
     ) -> None:
         loop_id = self.lease.loop_id
         async with self._writing:
@@ -56,7 +60,7 @@ class Journal:
             # the state missed would be a call without a result, or with two.
             with self.telemetry.storing(loop_id, "append"):
                 events = await self._store.append(
-                    self.lease, clean, status=status, consumed=consumed
+                    self.lease, clean, status=status, consumed=consumed, joint=joint
                 )
             for event in events:
                 self._apply(event)

@@ -7,7 +7,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from fuse_daemon.core.events import Json
-from fuse_daemon.services.store.base import Lease
+from fuse_daemon.services.store.base import JointWrite, Lease
 from fuse_policy.access import REQUEST_ACCESS, wanted
 from fuse_policy.patterns import HTTP
 from fuse_policy.requests import request_text
@@ -15,8 +15,9 @@ from fuse_policy.types import NETWORK, Call
 from fuse_proto.patch import describe
 from fuse_proto.tools import traits_of
 
-# Gets the `seq` of a committed record. What it commits reaches the disk together with the record.
-Announce = Callable[[int], Awaitable[None]]
+# Commits a decision's event under the lease's fence, with the joint write that adds its record.
+# That write gives the event its `audit_seq`.
+Announce = Callable[[JointWrite], Awaitable[None]]
 
 
 def call_text(tool: str, args: Mapping[str, object]) -> str:

@@ -45,7 +45,7 @@ class SqlAuditLog:
     async def record_outcome(self, decision_seq: int, outcome: str, seconds: float) -> None:
         """Does not wait for the disk: nothing depends on it, and the next decision does wait."""
         content = {"decision": decision_seq, "outcome": outcome, "seconds": round(seconds, 6)}
-        chain, _ = await self._append({"type": "outcome", **content}, None)
+        chain, _ = await self._append({"type": "outcome", **content})
         self._anchor_soon(chain)
 
     async def decisions(self, query: AuditQuery) -> list[Json]:
@@ -54,17 +54,11 @@ class SqlAuditLog:
     async def append_durably(
         self, content: Json, lease: Lease | None = None, announce: Announce | None = None
     ) -> int:
-        chain, head = await self._append(content, lease)
-        with anyio.CancelScope(shield=True):
-            try:
-                if announce:
-                    await announce(head.seq)
-            except Exception:
-                self._anchor_soon(chain)
-                raise
-            flushed = self._disk.submit(self._flush, time.monotonic())
-            signed = chain.sign(head)
-            if not flushed.done():
+        chain, head = await self._append(content, lease, announce)
+        flushed = self._disk.submit(self._flush, time.monotonic())
+        signed = chain.sign(head)
+        if not flushed.done():
+            with anyio.CancelScope(shield=True):
                 await asyncio.wrap_future(flushed)
         flushed.result()
         chain.save(signed)
@@ -79,16 +73,25 @@ class SqlAuditLog:
         if self._chain:
             self._chain.close()
 
-    async def _append(self, content: Json, lease: Lease | None) -> tuple[Chain, Head]:
+    async def _append(
+        self, content: Json, lease: Lease | None = None, announce: Announce | None = None
+    ) -> tuple[Chain, Head]:
         async with self._appending:
             chain = self._chain = self._chain or await anyio.to_thread.run_sync(Chain, self.folder)
+            # The last is the attempt that was committed.
+            attempts: list[Head] = []
 
-            def insert(session: Session) -> Head:
+            def insert(session: Session) -> Json:
+                attempts.append(insert_record(session, chain.signer, chain.head, content))
+                return {"audit_seq": attempts[-1].seq}
+
+            def insert_alone(session: Session) -> None:
                 if lease:
                     update_fenced(session, self.database.instance, lease)
-                return insert_record(session, chain.signer, chain.head, content)
+                insert(session)
 
-            chain.head = await self.database.write(insert)
+            await (announce(insert) if announce else self.database.write(insert_alone))
+            chain.head = attempts[-1]
             return chain, chain.head
 
     def _flush(self, committed_at: float) -> None:

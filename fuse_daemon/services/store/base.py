@@ -7,8 +7,11 @@ from msgspec import Struct, field
 
 from fuse_daemon.core.errors import FuseError, Unavailable
 from fuse_daemon.core.events import Draft, Event, Json
+from fuse_daemon.services.store.database import Session
 
 Status = Literal["running", "parked", "done", "error", "cancelled"]
+# Writes in the transaction of some events, and returns fields to add to their payloads.
+JointWrite = Callable[[Session], Json]
 
 
 class StoreError(Unavailable):
@@ -103,6 +106,7 @@ class Store(Protocol):
         *,
         status: Status | None = None,
         consumed: Sequence[int] = (),
+        joint: JointWrite | None = None,
     ) -> list[Event]:
         """One transaction: numbers the events, sets the status and deletes the consumed mail.
 

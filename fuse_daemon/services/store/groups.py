@@ -8,9 +8,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from fuse_daemon.core.events import Draft, Event
+from fuse_daemon.core.events import Draft, Event, Json
 from fuse_daemon.services.store.base import Lease, Status
+from fuse_daemon.services.store.database import encode
 
 MAX_BYTES = 256 * 1024
 _MAX_LOOPS = 100
@@ -31,6 +33,10 @@ class Append(Struct, frozen=True):
     @property
     def size(self) -> int:
         return sum(map(len, self.payloads))
+
+    def with_fields(self, fields: Json) -> "Append":
+        drafts = [replace(draft, payload=draft.payload | fields) for draft in self.drafts]
+        return replace(self, drafts=drafts, payloads=[encode(draft.payload) for draft in drafts])
 
     def numbered(self, last_seq: int, ts: float) -> list[Event]:
         return [

@@ -11,7 +11,15 @@ from msgspec.structs import astuple
 
 from fuse_daemon.core.errors import BadRequest, NotFound
 from fuse_daemon.core.events import Draft, Event, Json
-from fuse_daemon.services.store.base import Lease, LeaseLost, LoopRecord, Mail, Status, StoreError
+from fuse_daemon.services.store.base import (
+    JointWrite,
+    Lease,
+    LeaseLost,
+    LoopRecord,
+    Mail,
+    Status,
+    StoreError,
+)
 from fuse_daemon.services.store.database import Database, Row, Session, encode, placeholders
 from fuse_daemon.services.store.groups import MAX_BYTES, Append, CommitGroups, Committed
 
@@ -170,21 +178,24 @@ class SqlStore:
         *,
         status: Status | None = None,
         consumed: Sequence[int] = (),
+        joint: JointWrite | None = None,
     ) -> list[Event]:
         append = Append(lease, drafts, [encode(each.payload) for each in drafts], status, consumed)
         large = append.size > MAX_BYTES
         await checkpoint_if_cancelled()
         with anyio.CancelScope(shield=True):
-            can_share = drafts and not consumed and not large
+            can_share = drafts and not (consumed or joint or large)
             events = await self._groups.join(append) if can_share else []
             if not events:
                 # Alone, it waits for what kept it out of its group, or gets its own error.
-                events = await self._database.write(partial(self._insert, append), slow=large)
+                events = await self._database.write(
+                    partial(self._insert, append, joint), slow=large
+                )
         return events
 
     async def _append_together(self, appends: Sequence[Append]) -> Committed:
         def insert(session: Session) -> Committed:
-            return {each.lease.loop_id: self._insert(each, session) for each in appends}
+            return {each.lease.loop_id: self._insert(each, None, session) for each in appends}
 
         try:
             return await self._database.write(insert)
@@ -194,11 +205,13 @@ class SqlStore:
             # All of it was rolled back, and most of the loops may be blameless.
             return {}
 
-    def _insert(self, append: Append, session: Session) -> list[Event]:
+    def _insert(self, append: Append, joint: JointWrite | None, session: Session) -> list[Event]:
         loop_id = append.lease.loop_id
         changes = "last_seq = last_seq + ?, updated = ?, status = coalesce(?, status)"
         values = (len(append.drafts), session.now, append.status)
         last_seq = update_fenced(session, self.instance, append.lease, changes, *values)
+        if joint:
+            append = append.with_fields(joint(session))
         events = append.numbered(last_seq, session.now)
         for event, payload in zip(events, append.payloads, strict=True):
             session.rows(_INSERT_EVENT, loop_id, *astuple(event)[:-1], len(payload), payload)

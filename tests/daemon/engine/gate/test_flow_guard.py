@@ -24,7 +24,8 @@ NOWHERE = Place(*["/nowhere"] * 5)
 async def test_a_connection_that_is_being_allowed_as_the_mark_comes_is_refused(tmp_path, answers):
     verdicts = []
 
-    async def emit(draft):
+    async def emit(draft, joint):
+        await store.append(lease, [draft], joint=joint)
         verdicts.append(draft.payload["verdict"])
         flow.observe(event("flow.mark", source="the page X"))
 

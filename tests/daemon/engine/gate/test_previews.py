@@ -28,7 +28,8 @@ def edit(tmp_path):
     async def run(path, failure, **fields):
         asks, asked = Asks(), []
 
-        async def emit(draft):
+        async def emit(draft, joint):
+            await store.append(lease, [draft], joint=joint)
             if draft.payload.get("waiting"):
                 asked.append(draft)
                 asks.answer(draft.payload["ask_id"], Answer("no"))

@@ -8,10 +8,15 @@ import pytest
 from fuse_daemon.core.events import Draft
 from fuse_daemon.services.audit import log as module
 from fuse_daemon.services.audit.chains import read_heads
-from fuse_daemon.services.store.base import StoreError
-from tests.support.stores import TTL, Site, entry, loop, until
+from fuse_daemon.services.audit.review import verify_store
+from fuse_daemon.services.store.base import LeaseLost, StoreError
+from tests.support.stores import TTL, Site, entry, loop, read_all, until
 
 pytestmark = pytest.mark.anyio
+
+
+def announcing(store, lease, kind="permission.decision"):
+    return lambda record: store.append(lease, [Draft(kind, {"verdict": "allow"})], joint=record)
 
 
 class Disk:
@@ -56,13 +61,8 @@ async def disk(tmp_path):
 async def test_the_event_of_a_decision_is_flushed_with_it(disk):
     """Else, after a power cut, the model would be told that a call which ran did not."""
 
-    async def announce(seq):
-        # A flush that begins here covers the record, and not the event.
-        await disk.decide()
-        await disk.store.append(disk.lease, [Draft("permission.decision", {"audit_seq": seq})])
-
-    await disk.decide(announce)
-    assert (disk.records, disk.events) == (2, 1)
+    await disk.decide(announcing(disk.store, disk.lease))
+    assert (disk.records, disk.events) == (1, 1)
 
 
 async def test_decisions_wait_for_a_flush_that_began_after_them_and_share_it(disk):
@@ -102,13 +102,19 @@ async def test_the_timer_saves_an_outcomes_head_after_its_flush(disk):
         await until(lambda outcome=decision + 1: disk.head() == outcome)
 
 
-async def test_a_decision_whose_event_fails_still_gets_its_head(disk):
-    async def announce(seq):
-        raise StoreError("the disk is full")
-
-    with pytest.raises(StoreError):
-        await disk.decide(announce)
-    await until(lambda: disk.head() == 1)
+async def test_a_decision_and_its_event_are_stored_together_or_not_at_all(site):
+    async with site.open() as (store, log):
+        lease = await store.create_loop(loop(), 0)
+        assert await log.record(lease, entry(), announcing(store, lease)) == 1
+        with pytest.raises(StoreError):
+            await log.record(lease, entry(), announcing(store, lease, kind=None))
+        taken = await store.acquire("one", TTL)
+        with pytest.raises(LeaseLost):
+            await log.record(lease, entry(), announcing(store, lease))
+        assert await log.record(taken, entry(), announcing(store, taken)) == 2
+        stored = [event.payload for event in await read_all(store)]
+        assert stored == [{"verdict": "allow", "audit_seq": seq} for seq in (1, 2)]
+        assert (await verify_store(log)).records == 2
 
 
 async def test_closing_saves_an_outcomes_head(site, monkeypatch):

@@ -56,6 +56,9 @@ async def lossy_link(site, port):
 
 @pytest.mark.parametrize("lost", [["request"], ["reply"], ["reply", "reply", "request"]], ids=str)
 async def test_a_commit_in_doubt_happens_exactly_once(site, postgres, lost):
+    async def announce(record):
+        events.extend(await store.append(lease, [Draft("decision", {})], joint=record))
+
     async with lossy_link(site, postgres.port) as (linked, faults), linked.open() as (store, log):
         lease = await store.create_loop(loop(), TTL)
         faults += lost
@@ -71,9 +74,12 @@ async def test_a_commit_in_doubt_happens_exactly_once(site, postgres, lost):
         await store.post("one", "input", {})
         faults += lost
         assert await log.record(lease, entry()) == 1
+        faults += lost
+        assert await log.record(lease, entry(), announce) == 2
         assert faults == []
         assert await read_all(store) == events
-        assert len(await store.mail("one")) == (await verify_store(log)).records == 1
+        assert events[-1].payload == {"audit_seq": 2}
+        assert (len(await store.mail("one")), (await verify_store(log)).records) == (1, 2)
 
 
 @pytest.mark.parametrize("lost", ["request", "reply"])
