@@ -46,7 +46,7 @@ class Statement(Struct, frozen=True):
     values: Sequence[object]
 
 
-class Rejected(Exception):
+class StatementRefused(Exception):
     """The server refused the statement, and nothing of it was written."""
 
 
@@ -144,7 +144,7 @@ class Postgres:
                 # An earlier attempt may have been committed, unless the values are at fault.
                 invalid = isinstance(error, psycopg.DataError | psycopg.IntegrityError)
                 if slot.is_aborted and (invalid or not again):
-                    raise Rejected from None
+                    raise StatementRefused from None
                 raise
             if found or not again:
                 return found
@@ -166,7 +166,7 @@ class Postgres:
                     aborted = slot.is_aborted
                     slot.disconnect()
                     if aborted:
-                        raise Rejected from None
+                        raise StatementRefused from None
                 except BaseException:
                     slot.disconnect()
                     raise

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fuse_daemon.services.store.database import encode, escape
 from fuse_daemon.services.store.groups import Append, Committed
 from fuse_daemon.services.store.loops import SqlStore
-from fuse_daemon.services.store.postgres import Postgres, Rejected, Statement
+from fuse_daemon.services.store.postgres import Postgres, Statement, StatementRefused
 
 # `held` is the fence: without its row nothing is added. A loop whose row is locked is left out, so
 # that it cannot hold up the others. Without the ANY, the planner reads every loop to join them.
@@ -54,7 +54,7 @@ class PostgresStore(SqlStore):
         statement = Statement(_APPEND, [encode([*map(_as_json, appends)]), self.instance])
         try:
             found = await self._database.write_at_once(by_loop, "append", statement, lookup)
-        except Rejected:
+        except StatementRefused:
             return {}
         return {key: by_loop[key].numbered(int(seq), float(ts)) for key, seq, ts in found}
 
