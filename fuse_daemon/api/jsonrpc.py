@@ -7,10 +7,10 @@ from typing import Any
 
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream
-from pydantic import ValidationError
 
 from fuse_daemon.core.errors import BadRequest, Forbidden, FuseError, NotFound, explain
 from fuse_daemon.core.events import Json
+from fuse_daemon.core.validation import ValidationError
 from fuse_daemon.services.models.base import NoModelConfigured
 from fuse_proto import local
 
@@ -115,8 +115,7 @@ def _parse(line: bytes | None) -> Json:
 
 def _describe(error: Exception) -> Json:
     if isinstance(error, ValidationError):
-        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-        return {"code": local.INVALID_PARAMS, "message": f"Bad params ({'; '.join(faults)})."}
+        return {"code": local.INVALID_PARAMS, "message": f"Bad params ({error})."}
     code = local.INTERNAL_ERROR
     if isinstance(error, RpcError):
         code = error.code

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import anyio
 from msgspec.structs import replace
-from pydantic import BaseModel, Field, NonNegativeInt, model_validator
 
 from fuse_daemon.api.jsonrpc import Method, Peer, Reply, RpcError
 from fuse_daemon.core.config.sections.models import Effort
 from fuse_daemon.core.errors import explain
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.principal import LOCAL_USER
+from fuse_daemon.core.validation import Field, NonNegativeInt, Validated, model_validator
 from fuse_daemon.engine.gate.approval_mode import ApprovalMode
 from fuse_daemon.engine.hosting.attachments import Attachment, check_extras
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
@@ -26,7 +26,7 @@ from fuse_proto.local import OUTDATED_DAEMON
 _LINGER_SECONDS = 0.025
 
 
-class Params(BaseModel):
+class Params(Validated):
     loop_id: str = ""
     task: str = ""
     input: str = ""
@@ -40,10 +40,10 @@ class Params(BaseModel):
         return {key: value for key, value in given.items() if value not in (None, "")}
 
 
-class Client(BaseModel):
+class Client(Validated):
     version: str
     cwd: Path
-    # Not validated: a value that is not UTF-8 holds surrogates, which pydantic refuses.
+    # Not validated: a value that is not UTF-8 holds surrogates.
     env: dict[object, object] = Field(repr=False)
     terminal: str = ""
     mcp_servers: list[Json] = Field([], repr=False)
@@ -57,8 +57,8 @@ class LocalParams(Params):
     answers: ApprovalMode | None = None
     trace: Path | None = None
     effort: Effort | None = None
-    max_cost: float | None = Field(None, gt=0, allow_inf_nan=False)
-    attachments: list[Attachment] = []
+    max_cost: float | None = Field(None, gt=0)
+    attachments: list[Attachment] = Field([])
     output_schema: Json | None = None
     # Cancels the loop if this connection closes.
     tied: bool = False
@@ -72,7 +72,7 @@ class LocalParams(Params):
     # To accept a plan, `choices` has an option's label and this has the edited plan, if any.
     # The last option, or any other text, sends the plan back.
     advice: str = ""
-    choices: list[str] = []
+    choices: list[str] = Field([])
     command: str = ""
     limit: int = 20
     if_idle: bool = False

@@ -3,14 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
+from typing import Generic, Literal, Protocol, TypedDict, TypeVar
 
 from msgspec import Struct, field
-from pydantic import BaseModel, ValidationError
 
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import ROOT, Json, Node
 from fuse_daemon.core.payloads import ToolCalled, ToolReturned
+from fuse_daemon.core.validation import Validated, ValidationError
+from fuse_daemon.core.validation.json_schema import json_schema
 from fuse_daemon.services.models.base import ModelInfo, ToolSpec
 from fuse_proto.tools import TOOLS, Traits, traits_of
 
@@ -129,11 +130,11 @@ class Tool(ABC):
         """Runs the call. A FuseError becomes an error result, and cancelling stops the work."""
 
 
-Args = TypeVar("Args", bound=BaseModel)
+Args = TypeVar("Args", bound=Validated)
 
 
 class BuiltinTool(Tool, Generic[Args]):
-    """A tool whose arguments, and so whose schema, a pydantic model describes."""
+    """A tool whose arguments, and so whose schema, a `Validated` class describes."""
 
     name: str
     description: str
@@ -149,12 +150,11 @@ class BuiltinTool(Tool, Generic[Args]):
         try:
             parsed = self.arguments.model_validate(given)
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             takes = ", ".join(self.spec.parameters["properties"])
             raise BadArguments(
-                f"Bad arguments for {self.name} ({'; '.join(faults)}). It takes: {takes}."
+                f"Bad arguments for {self.name} ({error}). It takes: {takes}."
             ) from None
-        return parsed.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        return parsed.model_dump(exclude_unset=True)
 
     async def run(self, args: Json, call: CallContext) -> ToolResult:
         return await self.execute(self.arguments.model_validate(args), call)
@@ -164,25 +164,8 @@ class BuiltinTool(Tool, Generic[Args]):
 
 
 @cache
-def _schema(arguments: type[BaseModel]) -> Json:
-    """Returns the arguments' JSON schema, inlined and trimmed, as every request carries it."""
-    schema = arguments.model_json_schema()
-
-    def compact(node: Json) -> Json:
-        if "$ref" in node:
-            node = schema["$defs"][node["$ref"].rpartition("/")[2]] | node
-        if "anyOf" in node:
-            return compact(node["anyOf"][0] | {k: v for k, v in node.items() if k != "anyOf"})
-        kept: dict[str, Any] = {
-            key: node[key] for key in ("type", "description", "enum", "required") if key in node
-        }
-        if "items" in node:
-            kept["items"] = compact(node["items"])
-        if "properties" in node:
-            kept["properties"] = {name: compact(sub) for name, sub in node["properties"].items()}
-        return kept
-
-    return compact(schema)
+def _schema(arguments: type[Validated]) -> Json:
+    return json_schema(arguments)
 
 
 class Ruling(Struct, frozen=True):

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Self
 from urllib.parse import unquote, urlsplit
 
 import anyio
-import httpcore2
 from msgspec import Struct
 
 from fuse_daemon.core.errors import BadRequest
 from fuse_proto.hosts import is_loopback
 
 if TYPE_CHECKING:
+    import httpcore2
     import httpx2
 
 _TRUST_NOBODY = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -60,8 +60,10 @@ class Upstream(Struct, frozen=True):
             environment.get("SSL_CERT_DIR", ""),
         )
 
-    async def pool(self, keep_seconds: float) -> httpcore2.AsyncConnectionPool:
-        """For model calls. Every first task makes one, and httpx2 is slow to import."""
+    async def pool(self, keep_seconds: float) -> "httpcore2.AsyncConnectionPool":
+        """For model calls through a proxy. httpx2 is slower to import."""
+        import httpcore2
+
         trust = await self.trust()
         return httpcore2.AsyncConnectionPool(
             trust, self._proxy(trust), keepalive_expiry=keep_seconds
@@ -90,7 +92,9 @@ class Upstream(Struct, frozen=True):
                 "Point it at a PEM file, or unset it."
             ) from None
 
-    def _proxy(self, trust: ssl.SSLContext) -> httpcore2.Proxy | None:
+    def _proxy(self, trust: ssl.SSLContext) -> "httpcore2.Proxy | None":
+        import httpcore2
+
         if not self.proxy:
             return None
         try:

@@ -82,7 +82,7 @@ def _moment(text: str) -> float:
     if "-" in text:
         with suppress(ValueError, OverflowError):
             return max(0, datetime.fromisoformat(text.strip().upper()).timestamp())
-    from fuse_daemon.core.config.fields import parse_duration  # It brings pydantic, which is slow.
+    from fuse_daemon.core.config.fields import parse_duration
 
     days = text.lower().removesuffix("d")
     with suppress(ValueError):

@@ -6,7 +6,6 @@ import signal
 from pathlib import Path
 
 import anyio
-from pydantic import ValidationError
 
 from fuse_daemon.api.net.server import callers_for
 from fuse_daemon.app.commands.arguments import CommandParser
@@ -15,6 +14,7 @@ from fuse_daemon.app.process import prepare_process
 from fuse_daemon.app.server import open_server
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.loop_server import LoopServer
+from fuse_daemon.core.validation import ValidationError
 from fuse_daemon.engine.hosting.host import LoopHost
 
 log = logging.getLogger("fuse")

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import SecretStr
-
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.models import Gateway
 from fuse_daemon.core.secrets import Secrets, environment_secrets
+from fuse_daemon.core.validation import SecretStr
 
 _PUBLIC_HEADERS = ("accept", "content-type", "user-agent", "referer", "origin", "host")
 

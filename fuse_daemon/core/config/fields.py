@@ -5,12 +5,11 @@ and never repeats the value, which may be a secret.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
-
+from fuse_daemon.core.validation import AfterValidator, BeforeValidator, Field, Validated
 from fuse_policy.patterns import validate_host_pattern, validate_pattern
 from fuse_policy.restrictions import validate_restriction
 
@@ -19,8 +18,8 @@ _UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6
 _DURATION_PART = r"(\d+(?:\.\d*)?|\.\d+)(h|ms|m|s|us|µs|ns)"
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+class Section(Validated):
+    """A block of keys."""
 
 
 def parse_duration(text: str) -> float:
@@ -66,9 +65,9 @@ def expand_home(text: str, home: str) -> str:
     return home.rstrip("/") + text[1:] if text == "~" or text.startswith("~/") else text
 
 
-def _absolute(text: str, info: ValidationInfo) -> str:
+def _absolute(text: str, context: Mapping[str, str] | None) -> str:
     # The home is the client's, which the loader passes in: the daemon's may differ.
-    text = expand_home(text, info.context["home"]) if info.context else text
+    text = expand_home(text, context["home"]) if context else text
     if not text.startswith("/") or "\0" in text:
         raise ValueError("write an absolute path, or one that starts with ~/")
     return text.rstrip("/") or "/"
@@ -102,7 +101,7 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 Url = Annotated[str, AfterValidator(_http_url)]
 HostPort = Annotated[str, AfterValidator(_host_port)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
-AbsolutePath = Annotated[str, AfterValidator(_absolute)]
+AbsolutePath = Annotated[str, AfterValidator(_absolute, with_context=True)]
 ProjectKey = Annotated[str, _kept_as_written(_project_key)]
 Glob = Annotated[str, AfterValidator(_visible)]
 ToolPattern = Annotated[Glob, _kept_as_written(validate_pattern)]

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
-from pydantic import ValidationError
 
 from fuse_daemon.core.config import local_file
 from fuse_daemon.core.config.document import ConfigError, Document, KeyPath, parse, read_file
@@ -30,6 +29,7 @@ from fuse_daemon.core.config.unread import unread_local_files, unread_user_files
 from fuse_daemon.core.config.validate import MAX_WARNINGS, known_part, validate
 from fuse_daemon.core.errors import BadRequest, FuseError
 from fuse_daemon.core.setup_items import fault_warnings
+from fuse_daemon.core.validation import ValidationError
 from fuse_daemon.core.worktrees import project_directory
 from fuse_policy.restrictions import restriction_warning
 from fuse_policy.types import BUILT_IN, Pattern, Settings

@@ -1,15 +1,6 @@
 """Every config key, with its type and default. Durations are seconds."""
 
-from typing import Any, Self
-
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from typing import Annotated, Any, Self
 
 from fuse_daemon.core.config.fields import AbsolutePath, Duration, ProjectKey, Section
 from fuse_daemon.core.config.sections.credentials import CredentialEntry, CredentialName
@@ -20,8 +11,18 @@ from fuse_daemon.core.config.sections.observability import Observability
 from fuse_daemon.core.config.sections.permissions import Permissions
 from fuse_daemon.core.config.sections.research import Research
 from fuse_daemon.core.config.sections.sandbox import SandboxSection
+from fuse_daemon.core.validation import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 HEADLESS_MAX_TURNS = 100
+MAX_SPAWNS = 64
+MAX_CONCURRENT = 16
 
 
 class Throughput(Section):
@@ -40,15 +41,14 @@ class Notify(Section):
     command: tuple[str, ...] = ()
 
 
-class Agents(Section):
-    max_spawns: int = 64
-    max_concurrent: int = 16
-    tool_timeout_seconds: PositiveInt = 120
+def _positive_or(default: int) -> AfterValidator:
+    return AfterValidator(lambda count: count if count > 0 else default)
 
-    @field_validator("max_spawns", "max_concurrent")
-    @classmethod
-    def _default_unless_positive(cls, count: int, info: ValidationInfo) -> int:
-        return count if count > 0 else int(cls.model_fields[str(info.field_name)].default)
+
+class Agents(Section):
+    max_spawns: Annotated[int, _positive_or(MAX_SPAWNS)] = MAX_SPAWNS
+    max_concurrent: Annotated[int, _positive_or(MAX_CONCURRENT)] = MAX_CONCURRENT
+    tool_timeout_seconds: PositiveInt = 120
 
 
 class Project(Section):
@@ -67,16 +67,16 @@ class Config(Section):
     skill_paths: tuple[AbsolutePath, ...] = ()
     throughput: Throughput = Throughput()
     permissions: Permissions = Permissions()
-    projects: dict[ProjectKey, Project] = Field(default_factory=dict)
+    projects: dict[ProjectKey, Project] = Field({})
     research: Research = Research()
     agents: Agents = Agents()
     sandbox: SandboxSection = SandboxSection()
-    credentials: dict[CredentialName, CredentialEntry] = Field(default_factory=dict)
+    credentials: dict[CredentialName, CredentialEntry] = Field({})
     daemon: Daemon = Daemon()
     notify: Notify = Notify()
     mcp_servers: tuple[McpServer, ...] = ()
     # In Claude Code's shape. `foreign/hooks.py` reads it.
-    hooks: dict[str, Any] = Field(default_factory=dict)
+    hooks: dict[str, Any] = Field({})
     tool_identity: ToolIdentity = ToolIdentity()
     loop_server: LoopServer = LoopServer()
     observability: Observability = Observability()

@@ -2,16 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from difflib import get_close_matches
 from typing import Any, get_args, get_origin
-
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from fuse_daemon.core.config.document import Document, KeyPath, key_name
 from fuse_daemon.core.config.fields import Section, ToolPattern
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.models import ModelAlias, Models
+from fuse_daemon.core.validation import Fault, ValidationError
 from fuse_policy.patterns import validate_pattern
 
 MAX_WARNINGS = 20
@@ -37,12 +34,12 @@ def validate(document: Document, data: dict[str, Any], home: str) -> Config:
     try:
         return Config.model_validate(data, context={"home": home})
     except ValidationError as error:
-        fault = error.errors(include_input=False)[0]
+        fault = error.errors()[0]
         key = tuple(part for part in fault["loc"] if part != "[key]")
         raise document.error(key, _fix(fault)) from None
 
 
-def _fix(fault: ErrorDetails) -> str:
+def _fix(fault: Fault) -> str:
     plain = fault["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")
     return _FIXES.get(fault["type"], plain)
 
@@ -121,6 +118,8 @@ def _warning(document: Document, key: KeyPath) -> str:
 
 def _nearest(key: KeyPath) -> KeyPath:
     """Suggests a key: a near spelling in this block, the same name in another, or the closest."""
+    from difflib import get_close_matches
+
     parent, name = key[:-1], str(key[-1])[:80].lower()
     known = sorted(schema_keys(), key=len)
     siblings = [

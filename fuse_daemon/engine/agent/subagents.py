@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import asynccontextmanager
 
 import anyio
-from pydantic import BaseModel, Field
 
 from fuse_daemon.core.errors import FuseError, LimitReached, explain, outcome_of
 from fuse_daemon.core.events import ROOT, Draft, Event, Json, Node
 from fuse_daemon.core.payloads import RequestFailed, SpawnDone, SpawnStart, UserInput
+from fuse_daemon.core.validation import Field, Validated
 from fuse_daemon.engine.agent.history import History
 from fuse_daemon.engine.agent.loop import Agent
 from fuse_daemon.engine.agent.prompt import prompt
@@ -22,7 +22,7 @@ _CHILD_TURNS = 100
 _GENERAL = NamedAgent("general-purpose", "", "")
 
 
-class SpawnArguments(BaseModel):
+class SpawnArguments(Validated):
     label: str = Field(min_length=1, description="A few words")
     task: str = Field(min_length=1, description="Complete in itself")
     system_prompt: str = ""

@@ -2,20 +2,21 @@
 
 import os
 import stat
+from base64 import b64decode
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 import anyio
 from msgspec import Struct
 from msgspec.structs import asdict, replace
-from pydantic import Base64Bytes, BaseModel, Field, model_validator
 
 from fuse_daemon.core.config.sections.sandbox import SandboxSection
 from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.core.events import Json
 from fuse_daemon.core.payloads import UserInput
 from fuse_daemon.core.secrets import Secrets
+from fuse_daemon.core.validation import AfterValidator, Field, Validated, model_validator
 from fuse_daemon.engine.answer_schema import schema_text
 from fuse_daemon.services.media.decoder import MAX_MEDIA_BYTES, decode
 
@@ -24,12 +25,12 @@ MAX_IMAGES = 8
 MAX_FILES = 20
 
 
-class Attachment(BaseModel, extra="forbid"):
+class Attachment(Validated, extra="forbid"):
     # A file or folder for the agent's own tools to read, through the gate and the sandbox.
     file: str = ""
     # An image that the user chose, from anywhere on the host: its absolute path, or its bytes.
     image: Path | None = None
-    data: Base64Bytes | None = Field(None, repr=False)
+    data: Annotated[bytes, AfterValidator(b64decode)] | None = Field(None, repr=False)
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:

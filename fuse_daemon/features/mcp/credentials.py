@@ -5,12 +5,12 @@ import re
 from typing import Any
 
 import anyio
-from pydantic import SecretStr
 
 from fuse_daemon.core.config.credentials import header_secrets
 from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.core.secrets import map_text
+from fuse_daemon.core.validation import SecretStr
 from fuse_daemon.features.mcp.encoding import INVALID
 from fuse_daemon.features.mcp.owner import Owner
 from fuse_daemon.services.identity.keys import signing_key

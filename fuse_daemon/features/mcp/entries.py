@@ -4,13 +4,12 @@ import os
 import shlex
 from argparse import Namespace
 
-from pydantic import ValidationError
-
 from fuse_daemon.core.config.fields import expand_home
 from fuse_daemon.core.config.load import home_of
 from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.core.events import Json
+from fuse_daemon.core.validation import ValidationError
 from fuse_daemon.features.mcp.faults import fault
 from fuse_daemon.features.mcp.program import SCRIPTS
 

@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Sequence
 
 from msgspec.structs import replace
-from pydantic import ValidationError
 
 from fuse_daemon.core.config.credentials import config_secrets
 from fuse_daemon.core.config.foreign.servers import PROJECT_VARIABLE, VARIABLE, RepositoryServer
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.mcp import McpServer
 from fuse_daemon.core.setup_items import SetupItem, faulty
+from fuse_daemon.core.validation import ValidationError
 from fuse_daemon.engine.workspace_access import Program
 from fuse_daemon.features.mcp.owner import Owner
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import anyio
-from pydantic import ConfigDict, Field, ValidationError
 
 from fuse_daemon.core.config.fields import AnyCase, Duration, Section
 from fuse_daemon.core.config.load import load_config
 from fuse_daemon.core.config.sections.observability import Level, Observability
 from fuse_daemon.core.errors import BadRequest, Forbidden, FuseError, explain
 from fuse_daemon.core.events import Json, rfc3339
+from fuse_daemon.core.validation import Field, ValidationError
 from fuse_daemon.engine.network_extensions import HttpReply, HttpRequest, HttpRoute
 from fuse_daemon.features.telemetry.overrides import Override
 from fuse_daemon.features.telemetry.signals import Signals
@@ -25,9 +25,7 @@ LOGGING = "/-/observability/logging"
 _MAX_BODY = 4096
 
 
-class _OverrideRequest(Section):
-    model_config = ConfigDict(extra="forbid")
-
+class _OverrideRequest(Section, extra="forbid"):
     scope: Annotated[Literal["tenant", "loop"], AnyCase] | None = None
     tenant_id: str = ""
     loop_id: Annotated[str, Field(pattern=r"^[0-9A-Za-z_-]{0,64}$")] = ""

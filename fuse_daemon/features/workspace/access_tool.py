@@ -3,10 +3,9 @@
 import os
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, Field
-
 from fuse_daemon.core.errors import Forbidden
 from fuse_daemon.core.events import Json
+from fuse_daemon.core.validation import BeforeValidator, Field, Validated
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import BadArguments, BuiltinTool, CallContext, ToolResult
 from fuse_daemon.features.workspace.access import AccessGrants
@@ -29,7 +28,7 @@ _DONE = {
 _AsList = BeforeValidator(lambda given: given if isinstance(given, list) else [given] * bool(given))
 
 
-class AccessArguments(BaseModel):
+class AccessArguments(Validated):
     reason: Text = Field(min_length=1, max_length=2000)
     read: Annotated[list[PathText], _AsList] = Field([], max_length=MAX_ITEMS)
     write: Annotated[list[PathText], _AsList] = Field([], max_length=MAX_ITEMS)

@@ -2,9 +2,9 @@
 
 import anyio
 from msgspec.structs import replace
-from pydantic import BaseModel, Field, field_validator
 
 from fuse_daemon.core.events import Json
+from fuse_daemon.core.validation import Field, Validated, field_validator
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import BuiltinTool, CallContext, Objection, Outcome, ToolResult
 from fuse_daemon.features.workspace.commands import CommandRunner, Execute
@@ -23,7 +23,7 @@ MAX_SECONDS = 3600
 MAX_COMMAND_BYTES = 120_000
 
 
-class BashArguments(BaseModel):
+class BashArguments(Validated):
     command: Text
     timeout_seconds: int = Field(0, ge=0)
     working_dir: PathText = ""

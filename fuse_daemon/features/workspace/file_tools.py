@@ -4,10 +4,9 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
-
 from fuse_daemon.core.errors import BadRequest
 from fuse_daemon.core.events import Json
+from fuse_daemon.core.validation import AfterValidator, Field, Validated, model_validator
 from fuse_daemon.engine.tool import Args, BuiltinTool, CallContext, ToolResult
 from fuse_daemon.features.workspace.files import WorkspaceFiles
 from fuse_daemon.services.media import decoder
@@ -79,7 +78,7 @@ class ChangeTool(_FileTool[Args]):
         return ToolResult(with_notes(summary, notes), details={"diff": _decoded(diff)})
 
 
-class ReadArguments(BaseModel):
+class ReadArguments(Validated):
     path: FilePath
     start_line: int = Field(1, ge=0, description="From 1")
     end_line: int = Field(0, ge=-1, description="Inclusive")
@@ -119,7 +118,7 @@ class ReadFile(_FileTool[ReadArguments]):
         return ToolResult(decoded.text, images=decoded.images)
 
 
-class WriteArguments(BaseModel):
+class WriteArguments(Validated):
     path: FilePath
     content: Text
 
@@ -138,7 +137,7 @@ class WriteFile(ChangeTool[WriteArguments]):
         return await self._apply(args, call, f"Wrote {args.path}.")
 
 
-class EditArguments(BaseModel):
+class EditArguments(Validated):
     path: FilePath
     old_string: Text
     new_string: Text
@@ -168,7 +167,7 @@ class EditFile(ChangeTool[EditArguments]):
         return await self._apply(args, call, f"Edited {args.path}.")
 
 
-class ListArguments(BaseModel):
+class ListArguments(Validated):
     path: PathText = "."
     glob: PathText = Field("", description="**/*.py searches subdirectories")
 
@@ -182,7 +181,7 @@ class ListDirectory(_FileTool[ListArguments]):
         return ToolResult(await self._text(call, "list_directory", args.path, args.glob))
 
 
-class GrepArguments(BaseModel):
+class GrepArguments(Validated):
     pattern: Text = Field(min_length=1)
     path: PathText = "."
     glob: PathText = Field("", description="Such as *.py")

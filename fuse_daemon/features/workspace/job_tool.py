@@ -3,10 +3,10 @@
 import re
 
 import anyio
-from pydantic import BaseModel, Field
 
 from fuse_daemon.core.errors import BadRequest, Forbidden
 from fuse_daemon.core.events import Json
+from fuse_daemon.core.validation import Field, Validated
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import (
     BadArguments,
@@ -35,7 +35,7 @@ _START_SECONDS = 0.25
 _SILENT_TERMINAL_SECONDS = 10
 
 
-class JobArguments(BaseModel):
+class JobArguments(Validated):
     id: int
     input: Text = Field("", description="End a line with \\n. Ctrl+C is \\u0003, EOF \\u0004")
     wait_seconds: float | None = Field(None, ge=0, description="Until it ends or prompts")

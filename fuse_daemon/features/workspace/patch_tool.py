@@ -3,9 +3,8 @@
 import os
 import re
 
-from pydantic import BaseModel
-
 from fuse_daemon.core.events import Json
+from fuse_daemon.core.validation import Validated
 from fuse_daemon.engine.tool import BadArguments, CallContext, ToolResult
 from fuse_daemon.features.workspace.file_tools import ChangeTool, Text
 from fuse_daemon.services.models.base import ModelInfo
@@ -16,7 +15,7 @@ MAX_PATCH_CHARACTERS = 4_000_000
 _TRAINED = re.compile(r"gpt-?(4\.1|[5-9](?!\d)|oss)|codex|(?<![a-z0-9])o[34](?![a-z0-9])", re.I)
 
 
-class PatchArguments(BaseModel):
+class PatchArguments(Validated):
     patch: Text
 
 

@@ -7,11 +7,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from pydantic import SecretStr
-
 from fuse_daemon.core.config.sections.loop_server import AuthEntry, TenantLimits
 from fuse_daemon.core.errors import LimitReached
 from fuse_daemon.core.principal import LOCAL_USER, Principal
+from fuse_daemon.core.validation import SecretStr
 
 DEV_TOKEN = "fuse-dev-token"
 # Built without validation, which lets no configured token be the local user.

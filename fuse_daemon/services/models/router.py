@@ -1,9 +1,8 @@
 """Opens the model that an alias in the config names."""
 
 from collections.abc import Mapping
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import anyio
 from msgspec import Struct, field
@@ -21,12 +20,10 @@ from fuse_daemon.services.models.profiles import describe, facts_of
 from fuse_daemon.services.models.providers import ModelProvider, provider_of
 from fuse_daemon.services.models.routes.base import ModelRoute
 from fuse_daemon.services.models.routes.child import Children, ChildRoute, Launch
+from fuse_daemon.services.models.routes.connections import Connections
 from fuse_daemon.services.models.routes.environment import LOCAL_MODEL, PROVIDER, passed_on
+from fuse_daemon.services.models.routes.gateway import GatewayRoute
 from fuse_daemon.services.models.trace import Trace
-
-if TYPE_CHECKING:
-    from fuse_daemon.services.models.routes.connections import Connections
-    from fuse_daemon.services.models.routes.gateway import GatewayRoute
 
 
 class RunOptions(Struct, frozen=True):
@@ -42,15 +39,14 @@ class ModelRouter:
 
     def __init__(self) -> None:
         self._children = Children()
-        self._connections: Connections | None = None
+        self._connections = Connections()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *error: object) -> None:
         await self._children.aclose()
-        if self._connections:
-            await self._connections.aclose()
+        await self._connections.aclose()
 
     async def open(
         self,
@@ -74,7 +70,7 @@ class ModelRouter:
             route = self._litellm(entry, key, environment)
         else:
             provider = provider_of(entry, entry.api_base or config.gateway.url)
-            gateway = await self._gateway(name, entry, provider, key, config.gateway, environment)
+            gateway = self._gateway(name, entry, provider, key, config.gateway, environment)
             if not loaded.model_configured and not await gateway.list_models():
                 raise NoModelConfigured(
                     f"No model is set up, and no gateway lists its models at {config.gateway.url}. "
@@ -113,12 +109,12 @@ class ModelRouter:
             # Someone who never set a gateway up may have another program on its default port.
             if not shared.model_fields_set and (default.api_base or default.provider != "gateway"):
                 return []
-            route = await self._gateway("", entry, ModelProvider(), "", shared, environment)
+            route = self._gateway("", entry, ModelProvider(), "", shared, environment)
             return await route.list_models()
 
         return await usable_aliases(loaded.config.models, environment, served)
 
-    async def _gateway(
+    def _gateway(
         self,
         name: str,
         entry: ModelAlias,
@@ -126,14 +122,7 @@ class ModelRouter:
         key: str,
         gateway: Gateway,
         environment: Mapping[str, str],
-    ) -> "GatewayRoute":
-        if self._connections is None:
-            # The HTTP library is slow to import, and other loops must not wait for that.
-            await anyio.to_thread.run_sync(import_module, f"{__package__}.routes.gateway")
-        from fuse_daemon.services.models.routes.connections import Connections
-        from fuse_daemon.services.models.routes.gateway import GatewayRoute
-
-        self._connections = self._connections or Connections()
+    ) -> GatewayRoute:
         url, url_setting = entry.api_base or gateway.url, f"`models.{name}.api_base`"
         variable = provider.url_variable(environment)
         if not entry.api_base:

@@ -88,7 +88,7 @@ def _add_settings(
     """Returns the names of the servers that the file switches off."""
     fields = by_lower_key(document.data)
     if "permissions" in fields:
-        from fuse_daemon.core.config.foreign.rules import parse_rules  # Slow to import.
+        from fuse_daemon.core.config.foreign.rules import parse_rules
 
         top = None if project == workspace else project
         layer, items = parse_rules(document, fields["permissions"], top)

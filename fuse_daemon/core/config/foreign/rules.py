@@ -6,19 +6,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from fuse_daemon.core.config.document import Document, KeyPath
 from fuse_daemon.core.config.fields import Restriction
 from fuse_daemon.core.config.foreign.json_file import by_lower_key
 from fuse_daemon.core.setup_items import SetupItem, faulty
+from fuse_daemon.core.validation import ValidationError
+from fuse_daemon.core.validation.convert import convert
 from fuse_policy.restrictions import restriction_warning
 
 MAX_RULES = 200
 # These two of fuse's lists hold in every mode that they can.
 _LISTS = {"deny": "disabled", "ask": "always_prompt"}
 _RELATIVE_PATH = re.compile(r"(Read|Edit|Write|MultiEdit)\((?!//|~)(?:\.?/)?(.+)\)", re.IGNORECASE)
-_RULE: TypeAdapter[str] = TypeAdapter(Restriction)
 _OTHER_TOOL = re.compile(r"\s*(PowerShell|TodoWrite|NotebookRead|KillShell|LSP)\s*(\(|$)")
 _SERVER_RULE = re.compile(r"\s*mcp[_:]", re.IGNORECASE)
 
@@ -65,7 +64,7 @@ def parse_rules(
 def _doubt(rule: Any, source: str) -> SetupItem | None:
     """An item with a name stands for a rule that is dropped."""
     try:
-        _RULE.validate_python(rule)
+        convert(Restriction, rule)
     except ValidationError as error:
         reason = error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
         return faulty("rules", source, f"the rule does not count: {reason}.", f"`{rule}`"[:200])
@@ -78,5 +77,5 @@ def _spellings(rule: str, top: Path | None) -> list[str]:
     if top and (found := _RELATIVE_PATH.fullmatch(rule.strip())):
         anchored = f"{found[1]}(/{glob.escape(str(top))}/{found[2]})"
         with suppress(ValidationError):
-            return [rule, _RULE.validate_python(anchored)]
+            return [rule, convert(Restriction, anchored)]
     return [rule]

@@ -3,9 +3,8 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, field_validator, model_validator
-
 from fuse_daemon.core.config.fields import AnyCase, HostPattern, Section, VariableName
+from fuse_daemon.core.validation import AfterValidator, field_validator, model_validator
 
 Tool = Literal["npm", "pip", "uv", "go", "cargo", "maven", "netrc"]
 

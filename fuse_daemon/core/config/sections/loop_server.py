@@ -3,7 +3,11 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import (
+from fuse_daemon.core.config.fields import AbsolutePath, AnyCase, Duration, HostPort, Section
+from fuse_daemon.core.config.sections.credentials import CredentialName
+from fuse_daemon.core.config.sections.sandbox import SandboxSection
+from fuse_daemon.core.principal import DEFAULT_TENANT, LOCAL_USER
+from fuse_daemon.core.validation import (
     AfterValidator,
     PositiveFloat,
     PositiveInt,
@@ -11,11 +15,6 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-
-from fuse_daemon.core.config.fields import AbsolutePath, AnyCase, Duration, HostPort, Section
-from fuse_daemon.core.config.sections.credentials import CredentialName
-from fuse_daemon.core.config.sections.sandbox import SandboxSection
-from fuse_daemon.core.principal import DEFAULT_TENANT, LOCAL_USER
 
 
 def _origin(text: str) -> str:

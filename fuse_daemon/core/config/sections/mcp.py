@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, model_validator
-
 from fuse_daemon.core.config.fields import (
     AbsolutePath,
     AnyCase,
@@ -18,6 +16,7 @@ from fuse_daemon.core.config.fields import (
     VariableName,
 )
 from fuse_daemon.core.secrets import credentials_in, environment_secrets
+from fuse_daemon.core.validation import Field, SecretStr, model_validator
 
 AuthType = Literal["none", "bearer", "static", "oauth2", "identity", "oauth-exchange"]
 _WORD = re.compile(r"[A-Z]?[a-z]*\d{0,4}")
@@ -63,8 +62,8 @@ class McpServer(Section):
     command: tuple[str, ...] = ()
     url: Url = ""
     # `${VAR}` is still unexpanded in these two.
-    env: dict[str, SecretStr] = Field(default_factory=dict)
-    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    env: dict[str, SecretStr] = Field({})
+    headers: dict[str, SecretStr] = Field({})
     audience: str = ""
     scopes: tuple[str, ...] = ()
     auth: McpAuth = McpAuth()

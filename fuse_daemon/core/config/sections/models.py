@@ -1,11 +1,11 @@
 """`gateway` and `models`."""
 
 import json
-from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    ConfigDict,
+from fuse_daemon.core.config.fields import AnyCase, Duration, Section, Url, VariableName
+from fuse_daemon.core.errors import BadRequest
+from fuse_daemon.core.validation import (
     Field,
     NonNegativeFloat,
     PositiveInt,
@@ -13,9 +13,6 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-
-from fuse_daemon.core.config.fields import AnyCase, Duration, Section, Url, VariableName
-from fuse_daemon.core.errors import BadRequest
 from fuse_proto.text import one_line
 
 # From the least to the most.
@@ -68,7 +65,7 @@ class ModelAlias(Section):
     api_key_env: VariableName | None = None
     api: Annotated[Literal["chat", "messages", "responses"], AnyCase] = "chat"
     effort: Annotated[Effort, AnyCase] | None = None
-    extra_body: dict[str, Any] = Field(default_factory=dict)
+    extra_body: dict[str, Any] = Field({})
     price: Price = Price()
     retry_for: Duration = 900.0
 
@@ -97,10 +94,7 @@ class ModelAlias(Section):
 BUILT_IN_ALIASES = {name: ModelAlias(**fields) for name, fields in _BUILT_IN.items()}
 
 
-class Models(Section):
-    model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, ModelAlias] = Field(init=False)
-
+class Models(Section, extra=ModelAlias):
     default: str = "deepseek-flash"
 
     @model_validator(mode="before")
@@ -118,13 +112,15 @@ class Models(Section):
 
     @property
     def aliases(self) -> dict[str, ModelAlias]:
-        return BUILT_IN_ALIASES | self.__pydantic_extra__
+        return BUILT_IN_ALIASES | self.model_extra
 
     def resolve(self, alias: str | None = None) -> ModelAlias:
         """The default model if `alias` is empty."""
         name, aliases = alias or self.default, self.aliases
         if name in aliases:
             return aliases[name]
+        from difflib import get_close_matches
+
         by_id = [known for known, model in aliases.items() if model.id == name]
         nearest = by_id or get_close_matches(name[:100].lower(), aliases, n=1)
         hint = f"Did you mean `{nearest[0]}`? " if nearest else ""

@@ -3,9 +3,15 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator, model_validator
-
 from fuse_daemon.core.config.fields import AbsolutePath, AnyCase, Duration, HostPort, Section
+from fuse_daemon.core.validation import (
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
 Level = Annotated[Literal["debug", "info", "warn", "error"], AnyCase]
 _BUDGETED_LABELS = ("tenant_id", "model", "tool")
@@ -53,7 +59,7 @@ class Traces(Section):
     endpoint: HostPort | None = None
     protocol: Annotated[Literal["grpc", "http/protobuf"], AnyCase] = "grpc"
     insecure: bool = False
-    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    headers: dict[str, SecretStr] = Field({})
     queue_size: Annotated[PositiveInt, Field(le=1_000_000)] = 2048
     batch_size: Annotated[PositiveInt, Field(le=8192)] = 512
     export_timeout: Annotated[Duration, Field(le=_LONGEST_WAIT)] = 10.0

@@ -2,8 +2,6 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator
-
 from fuse_daemon.core.config.fields import (
     AbsolutePath,
     AnyCase,
@@ -12,6 +10,7 @@ from fuse_daemon.core.config.fields import (
     Section,
     ToolPattern,
 )
+from fuse_daemon.core.validation import AfterValidator
 from fuse_policy.patterns import split_pattern
 from fuse_policy.types import Mode
 

@@ -2,14 +2,13 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt, SecretStr
-
 from fuse_daemon.core.config.fields import AnyCase, HostPort, Section, Url
+from fuse_daemon.core.validation import Field, PositiveInt, SecretStr
 
 
 class CustomSearch(Section):
     url: Url = ""
-    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    headers: dict[str, SecretStr] = Field({})
     results_path: str = "results"
     title_field: str = "title"
     url_field: str = "url"

@@ -8,24 +8,21 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 import anyio
-import httpcore2
 
 from fuse_daemon.core.events import Json
 from fuse_daemon.services.models.base import ModelError
 from fuse_daemon.services.models.providers import ModelProvider
 from fuse_daemon.services.models.routes.base import Response
 from fuse_daemon.services.models.routes.connections import Connections
+from fuse_daemon.services.models.routes.http import ConnectionBroken, Unreachable
 from fuse_daemon.services.models.wire.failures import Failure
 from fuse_daemon.services.network import Upstream
 from fuse_daemon.services.pacing import PacedStream
 from fuse_proto import __version__
 
-_CONNECT_SECONDS = 10
 _LISTING_SECONDS = 3
 _MAX_LISTING_BYTES = 8 << 20
 _PATHS = {"chat": "/chat/completions", "messages": "/messages", "responses": "/responses"}
-_UNREACHABLE = (httpcore2.ConnectError, httpcore2.ConnectTimeout, httpcore2.ProxyError)
-_BROKEN = (*_UNREACHABLE, httpcore2.NetworkError, httpcore2.ProtocolError, OSError)
 # What may stand unescaped in a URL's path and query.
 _URL_CHARACTERS = "%/:@!$&'()*+,;=?[]"
 
@@ -125,61 +122,41 @@ class GatewayRoute:
         sent = {"host": self._host, **headers, **self._headers}
         if body:
             sent |= {"content-type": "application/json", "content-length": str(len(body))}
-        request = httpcore2.Request(
-            method,
-            self._destination.origin + quote(path + self._query, _URL_CHARACTERS),
-            headers=list(sent.items()),
-            content=body,
-            extensions={"timeout": {"connect": _CONNECT_SECONDS}},
-        )
-        async with self._connections.lend(self._destination) as pool:
+        target = quote(path + self._query, _URL_CHARACTERS)
+        async with self._connections.lend(self._destination) as connection:
             try:
-                response = await pool.handle_async_request(request)
-            except _BROKEN as error:
+                response = await connection.send(method, target, sent, body)
+            except ConnectionBroken as error:
                 raise self._no_response(error) from None
             self._exists = True
             fields = {k.decode().lower(): v.decode("latin-1") for k, v in response.headers}
-            pieces = PacedStream(response.aiter_stream())
+            pieces = PacedStream(response.body)
 
             async def read() -> bytes:
                 try:
                     return await anext(pieces, b"")
-                except _BROKEN as error:
+                except ConnectionBroken as error:
                     raise Failure("broke off the connection", str(error), cut=True) from None
 
-            try:
-                if 300 <= response.status < 400:
-                    # To follow it would send the key and the code to a host the user never named.
-                    target = fields.get("location", "").partition("?")[0]
-                    fix = f"If you trust that address, put it in {self._url_setting}."
-                    raise Failure("redirects elsewhere", target, fix=fix, attempts=1)
-                yield Response(response.status, fields, read)
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await response.aclose()
+            if 300 <= response.status < 400:
+                # To follow it would send the key and the code to a host the user never named.
+                target = fields.get("location", "").partition("?")[0]
+                fix = f"If you trust that address, put it in {self._url_setting}."
+                raise Failure("redirects elsewhere", target, fix=fix, attempts=1)
+            yield Response(response.status, fields, read)
 
-    def _no_response(self, error: BaseException) -> Failure:
-        if not isinstance(error, _UNREACHABLE):
-            return Failure("broke off the connection", str(error), outage=self._exists)
-        detail = _first_cause(error)
+    def _no_response(self, error: ConnectionBroken) -> Failure:
+        detail = str(error)
+        if not isinstance(error, Unreachable):
+            return Failure("broke off the connection", detail, outage=self._exists)
         through = " through the proxy" if self._destination.proxy else ""
         fix = f"Start it, correct {self._url_setting}, or choose another model with `fuse init`."
-        what, timed_out = f"cannot be reached{through}", isinstance(error, httpcore2.ConnectTimeout)
+        what, timed_out = f"cannot be reached{through}", error.timed_out
         if "CERTIFICATE_VERIFY_FAILED" in detail:
             fix = "If it has a private certificate authority, name that in SSL_CERT_FILE."
-        elif isinstance(error, httpcore2.ProxyError) and detail.startswith("4"):
+        elif error.by_proxy and detail.startswith("4"):
             fix = "Check the proxy's login and rules."
         elif self._exists:
             fix = f"Check the network, the server and {self._url_setting}."
             return Failure(what, detail, fix=fix, outage=True, timed_out=timed_out)
         return Failure(what, detail, fix=fix, attempts=1, timed_out=timed_out)
-
-
-def _first_cause(error: BaseException) -> str:
-    if isinstance(error, httpcore2.ConnectTimeout):
-        return f"no answer in {_CONNECT_SECONDS} s"
-    if isinstance(error, ConnectionRefusedError):
-        return "connection refused"
-    cause = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
-    cause = cause or next((arg for arg in error.args if isinstance(arg, BaseException)), None)
-    return _first_cause(cause) if cause else str(error)

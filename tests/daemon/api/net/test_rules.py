@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from pydantic import ValidationError
 
 from fuse_daemon.api.net import messages
 from fuse_daemon.api.net.address import names_loopback
@@ -12,6 +11,7 @@ from fuse_daemon.api.net.server import callers_for
 from fuse_daemon.core.config.sections.loop_server import AuthEntry, LoopServer
 from fuse_daemon.core.errors import FuseError
 from fuse_daemon.core.events import Event
+from fuse_daemon.core.validation import ValidationError
 from fuse_daemon.services.identity.callers import DEV_CALLER, Tokens, principal_of
 from fuse_daemon.services.store.base import StoreError
 

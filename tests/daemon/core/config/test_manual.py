@@ -2,11 +2,12 @@ import re
 from pathlib import Path
 
 import pytest
-from pydantic import TypeAdapter
 
 from fuse_daemon.core.config.document import parse
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.validate import schema_keys
+from fuse_daemon.core.validation import REQUIRED
+from fuse_daemon.core.validation.convert import convert
 
 MANUAL = (Path(__file__).parents[4] / "docs/configuration.md").read_text()
 
@@ -53,18 +54,13 @@ def test_the_manual_gives_the_true_default(key):
         elif isinstance(section, dict | tuple):
             section = section[next(iter(section)) if isinstance(section, dict) else 0]
         else:
-            section = section.a
+            section = section.aliases["a"]
     field = type(section).model_fields[key[-1]]
     if DEFAULTS[key]:
         written = parse(Path(), f"a: {DEFAULTS[key]}".encode(), 1000).data["a"]
-        assert TypeAdapter(field.rebuild_annotation()).validate_python(written) == field.default
+        assert convert(field.annotation, written) == field.default
     elif not any(other[:-1] == key for other in schema_keys()):
-        assert field.is_required() or field.get_default(call_default_factory=True) in (
-            None,
-            "",
-            (),
-            {},
-        )
+        assert field.default in (REQUIRED, None, "", (), {})
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 import yaml
-from pydantic import ValidationError
 
 import fuse_daemon.app.compose
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.observability import Traces
 from fuse_daemon.core.errors import LimitReached
+from fuse_daemon.core.validation import ValidationError
 from fuse_daemon.engine.tool import BuiltinTool
 from fuse_daemon.features.telemetry.labels import admitted_labels
 from fuse_daemon.features.telemetry.overrides import MAX_PER_TENANT, Overrides

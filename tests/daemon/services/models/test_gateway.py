@@ -24,7 +24,8 @@ KEY = "sk-gateway-1234"
 
 async def open_unconfigured(open_model, default_url):
     loaded = load_config(open_model.home, None, {})
-    gateway = Gateway.model_construct(set(), url=default_url)
+    gateway = Gateway(url=default_url)
+    vars(gateway)["model_fields_set"] = frozenset()
     loaded = replace(loaded, config=loaded.config.model_copy(update={"gateway": gateway}))
     return await open_model.router.open("", loaded, {"OPENAI_API_KEY": KEY}, Secrets())
 
