@@ -16,7 +16,7 @@ from pathlib import Path
 import yaml
 
 from fuse_daemon.services.models.base import Reply, Request, ToolMessage, UserMessage
-from fuse_daemon.services.models.codecs import CODECS
+from fuse_daemon.services.models.codecs import codec_of
 from fuse_daemon.services.models.wire.encoder import ModelProfile
 from fuse_daemon.services.models.wire.failures import Failure, http_error
 from fuse_daemon.services.models.wire.names import WireNames
@@ -44,7 +44,7 @@ def exchanges(folder: Path) -> Iterator[tuple[str, str, int, bytes]]:
 
 
 def decode(api: str, body: bytes, piece: int) -> Reply:
-    reader, decoder = ChunkReader(), CODECS[api].decoder(WireNames())
+    reader, decoder = ChunkReader(), codec_of(api).decoder(WireNames())
     for start in range(0, len(body), piece):
         for chunk in reader.feed(body[start : start + piece]):
             decoder.add(chunk)
@@ -56,7 +56,7 @@ def decode(api: str, body: bytes, piece: int) -> Reply:
 
 
 def next_request(api: str, reply: Reply) -> dict:
-    encoder = CODECS[api].encoder(ModelProfile("m", 4096), WireNames())
+    encoder = codec_of(api).encoder(ModelProfile("m", 4096), WireNames())
     opening = [UserMessage("go")]
     message = encoder.bind(reply.message, encoder.encode(Request("Be brief.", opening)))
     results = [ToolMessage(call.id, call.name, "ok") for call in message.tool_calls]

@@ -3,6 +3,7 @@
 import json
 
 from fuse_client.daemon.connection import dial, dial_or_start
+from fuse_client.daemon.launcher import log_tail
 from fuse_client.daemon.wire import Json
 from fuse_client.errors import ClientError, UsageError
 from fuse_client.options import Options
@@ -45,8 +46,6 @@ def _print_status(status: Json, options: Options) -> None:
 
 
 def _print_log() -> None:
-    from fuse_client.daemon.launcher import log_tail
-
     try:
         print(printable(log_tail(fuse_home(), _LOG_LINES)))
     except FileNotFoundError:

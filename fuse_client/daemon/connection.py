@@ -6,6 +6,7 @@ import socket
 import sys
 from collections import deque
 
+from fuse_client.daemon.launcher import start_daemon, wait_for_exit
 from fuse_client.daemon.wire import Json, LineDecoder, encode_request, result_of
 from fuse_client.errors import ClientError, Disconnected, Refused
 from fuse_client.process import terminal_device, working_directory
@@ -44,11 +45,7 @@ def dial() -> "Connection | None":
 
 
 def dial_or_start() -> "Connection":
-    if daemon := dial():
-        return daemon
-    from fuse_client.daemon.launcher import start_daemon
-
-    return start_daemon(dial)
+    return dial() or start_daemon(dial)
 
 
 def identity() -> Json:
@@ -144,8 +141,6 @@ class Connection:
 
     def stop_daemon(self, *, if_idle: bool) -> bool:
         """Returns once the process has gone, or False if it is busy and may stay."""
-        from fuse_client.daemon.launcher import wait_for_exit
-
         try:
             if not self._request("daemon.stop", {"if_idle": if_idle})["stopping"]:
                 return False

@@ -7,7 +7,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from fuse_daemon.api import worktree_methods
-from fuse_daemon.api.checkpoint_methods import CheckpointMethods
 from fuse_daemon.api.describe import describe_loop, summary
 from fuse_daemon.api.jsonrpc import Method, Peer, Reply
 from fuse_daemon.api.loop_methods import LocalParams, LoopMethods
@@ -18,7 +17,7 @@ from fuse_daemon.core.principal import LOCAL_USER
 from fuse_daemon.core.redaction import redact_record
 from fuse_daemon.engine.hosting.hosted import HostedLoop
 from fuse_daemon.engine.hosting.interfaces import LoopRequest
-from fuse_daemon.engine.hosting.moves import latest_in
+from fuse_daemon.engine.hosting.moves import later_in_a_tree, latest_in
 from fuse_daemon.features.checkpoints.location import adopt
 from fuse_daemon.services.audit.base import AuditQuery
 from fuse_daemon.services.store.base import LoopRecord
@@ -27,6 +26,10 @@ from fuse_proto.local import socket_path
 
 _MAX_SESSIONS = 10_000
 _OPERATIONS = ("loop.jobs", "loop.mcp", "loop.context")
+_ON_CHECKPOINTS = (
+    *("loop.diff", "loop.requests", "loop.review"),
+    *("loop.undo", "loop.rewind", "loop.rewind.stop"),
+)
 
 
 class LocalMethods(LoopMethods):
@@ -39,6 +42,7 @@ class LocalMethods(LoopMethods):
     ) -> None:
         super().__init__(service.loops, peer, origin)
         self._service, self._host, self._stop_daemon = service, service.loops.host, stop
+        self._checkpoint_methods: Mapping[str, Method] = {}
 
     def parse(self, params: Json) -> LocalParams:
         return LocalParams.model_validate(params)
@@ -66,7 +70,8 @@ class LocalMethods(LoopMethods):
             table[f"worktree.{action}"] = partial(self._worktree, action)
         for name in _OPERATIONS:
             table[name] = partial(self._operate, name)
-        table |= CheckpointMethods(self._service, self).table()
+        for name in _ON_CHECKPOINTS:
+            table[name] = partial(self._on_checkpoints, name)
         return {**super().table(), **table, "daemon.stop": self._shut_down}
 
     async def _resume(self, params: LocalParams) -> Json:
@@ -74,7 +79,9 @@ class LocalMethods(LoopMethods):
         last_seq, warnings = await self.loops.resume(record, loop_request, params.input)
         if params.tied:
             self.tied.append(record.id)
-        return {"loop_id": record.id, "last_seq": last_seq, "warnings": list(warnings)}
+        # It is read again, as resuming follows a folder that was moved.
+        resumed = {"loop_id": record.id, "workspace": (await self.record(params)).workspace}
+        return resumed | {"last_seq": last_seq, "warnings": list(warnings)}
 
     async def _unobserve(self, params: LocalParams) -> Json:
         self.unobserve(params.loop_id)
@@ -91,14 +98,15 @@ class LocalMethods(LoopMethods):
 
     async def _find(self, params: LocalParams) -> Json:
         if params.cwd and not params.loop_id:
-            return summary(await latest_in(self._host.store, params.cwd))
+            latest = await latest_in(self._host.store, params.cwd)
+            return summary(latest) | {"hint": await later_in_a_tree(self._host.store, latest)}
         records = await self._records(params, 100)
         if not params.loop_id:
             # `fuse mcp-server` leaves loops with no model, which hold no conversation.
             records = [record for record in records if record.model]
         if not records:
-            missing = f"loop {params.loop_id[:64]!r}" if params.loop_id else "loop yet"
-            raise NotFound(f"There is no {missing}. `fuse sessions` lists them all.")
+            missing = repr(params.loop_id[:64]) if params.loop_id else "yet"
+            raise NotFound(f"There is no conversation {missing}. `fuse sessions` lists them all.")
         if params.loop_id and len(records) > 1:
             raise BadRequest(f"Several ids start with {params.loop_id!r}. Give more of it.")
         return summary(records[0])
@@ -144,6 +152,13 @@ class LocalMethods(LoopMethods):
             if operation := extension.operations().get(name):
                 return await reply(redact_record(hosted.builder.secrets, await operation(params)))
         raise BadRequest(f"This loop cannot answer {name}.")
+
+    async def _on_checkpoints(self, name: str, params: Json, reply: Reply) -> None:
+        from fuse_daemon.api.checkpoint_methods import CheckpointMethods
+
+        if not self._checkpoint_methods:
+            self._checkpoint_methods = CheckpointMethods(self._service, self).table()
+        await self._checkpoint_methods[name](params, reply)
 
     async def _worktree(self, action: str, params: Json, reply: Reply) -> None:
         caller, name = self.loop_request(self.parse(params)), str(params.get("name", ""))

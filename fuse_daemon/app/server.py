@@ -32,4 +32,5 @@ async def open_server(
         async with open_network(service, addr, extensions, dev_directory):
             # A full collection would else walk every library, and stall all loops for 50 ms.
             gc.freeze()
+            gc.enable()  # the daemon that starts on demand had paused it
             yield service

@@ -10,10 +10,12 @@ import anyio
 
 from fuse_daemon.api.service import Service
 from fuse_daemon.app.compose import LoopFactory
-from fuse_daemon.app.describe import describe_new_loop
+from fuse_daemon.app.preload import preload_when_idle
 from fuse_daemon.core.config.schema import Config
+from fuse_daemon.core.events import Json
 from fuse_daemon.engine.hosting.host import LoopHost
 from fuse_daemon.engine.hosting.hosted import Timing
+from fuse_daemon.engine.hosting.interfaces import LoopRequest
 from fuse_daemon.engine.hosting.loops import Loops
 from fuse_daemon.engine.telemetry_hooks import TelemetryHooks
 from fuse_daemon.services.models.router import ModelRouter
@@ -38,14 +40,14 @@ async def open_service(
         host = LoopHost(store, factory, timing, telemetry, tasks)
         tasks.start_soon(host.renew_leases)
         tasks.start_soon(store.watch, host.changed_elsewhere)
+        tasks.start_soon(preload_when_idle)
         try:
-            describe = partial(describe_new_loop, factory)
             yield Service(
                 fuse_home,
                 config,
                 Loops(host),
                 audit,
-                describe,
+                partial(_describe, factory),
                 factory.usable_models,
                 factory.forget,
                 factory.checkpoints,
@@ -54,3 +56,9 @@ async def open_service(
             with anyio.CancelScope(shield=True):
                 await host.drain(0)
             tasks.cancel_scope.cancel()
+
+
+async def _describe(factory: LoopFactory, loop_request: LoopRequest) -> Json:
+    from fuse_daemon.app.describe import describe_new_loop
+
+    return await describe_new_loop(factory, loop_request)

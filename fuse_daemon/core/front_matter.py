@@ -5,7 +5,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-import yaml
 from msgspec import Struct
 
 from fuse_daemon.core.errors import FuseError
@@ -105,6 +104,11 @@ def _plain(key: str) -> str:
 
 def _scalar(written: str) -> str | None:
     """None unless it is one plain YAML scalar. It reads events, so nothing nests or expands."""
+    word = written.rstrip("\n").strip(" ")
+    if not word or (word.isascii() and word.strip("/").isalnum() and word.lower() != "null"):
+        return word
+    import yaml  # Slow, and the built-in skills need none.
+
     with suppress(yaml.YAMLError):
         match list(yaml.parse(f"value: {written}", Loader=yaml.CBaseLoader))[3:]:
             case [_, yaml.ScalarEvent() as found, yaml.MappingEndEvent(), _, _] if not found.tag:

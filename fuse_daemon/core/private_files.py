@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -33,6 +32,8 @@ def replace_whole(path: Path, content: bytes) -> None:
 
 
 def _write(path: Path, content: bytes, publish: Callable[[str, Path], None]) -> None:
+    import tempfile
+
     make_private(path.parent)
     descriptor, draft = tempfile.mkstemp(dir=path.parent)
     try:

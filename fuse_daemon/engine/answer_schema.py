@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from fractions import Fraction
 from itertools import islice
 from typing import Any
 
@@ -88,6 +87,8 @@ def _validator(schema: dict[str, Any]) -> Any:
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[Exception]:
     """In decimal: with the library's floats, 19.99 is no multiple of 0.01."""
+    from fractions import Fraction
+
     from jsonschema import ValidationError
 
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):

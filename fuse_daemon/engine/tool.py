@@ -142,7 +142,8 @@ class BuiltinTool(Tool, Generic[Args]):
 
     def __init__(self) -> None:
         assert self.name in TOOLS, f"{self.name} needs its row in fuse_proto.tools"
-        self.spec = ToolSpec(self.name, self.description, _schema(self.arguments))
+        arguments: type = self.arguments
+        self.spec = ToolSpec(self.name, self.description, _schema(arguments))
 
     def check(self, args: Json) -> Json:
         # Models often send null for an argument that they mean to leave out.

@@ -5,7 +5,6 @@ import os
 # sockaddr_un holds 108 bytes on Linux and 104 on macOS, with the terminator.
 _MAX_ADDRESS = 103
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
-
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601

@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import tempfile
 from contextlib import ExitStack, suppress
 from typing import IO, Any
 
@@ -24,6 +23,8 @@ class Script(Struct, frozen=True):
 
 
 def memory_file(data: bytes) -> IO[bytes]:
+    import tempfile
+
     linux = sys.platform == "linux"
     file = open(os.memfd_create("fuse"), "w+b") if linux else tempfile.TemporaryFile()  # noqa: SIM115
     file.write(data)

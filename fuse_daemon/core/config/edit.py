@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from fuse_daemon.core.config import splice
-from fuse_daemon.core.config.document import ConfigError, KeyPath, parse, read_file
+from fuse_daemon.core.config.document import ConfigError, KeyPath, read_file
 from fuse_daemon.core.config.fields import expand_home
 from fuse_daemon.core.config.layers import identity
 from fuse_daemon.core.config.load import MAX_USER_BYTES, parse_user_file
 from fuse_daemon.core.config.validate import known_part, validate
+from fuse_daemon.core.config.yaml_file import parse
 from fuse_daemon.core.errors import NotFound
 from fuse_proto.text import one_line
 

@@ -12,9 +12,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fuse_daemon.core.config import local_file
-from fuse_daemon.core.config.document import ConfigError, Document, KeyPath, parse, read_file
+from fuse_daemon.core.config.document import ConfigError, Document, KeyPath, read_file
 from fuse_daemon.core.config.foreign.files import ForeignSettings, read_foreign_settings
 from fuse_daemon.core.config.foreign.hooks import Hook, parse_hooks
+from fuse_daemon.core.config.kept import KeptConfig
 from fuse_daemon.core.config.layers import (
     changed,
     matching_projects,
@@ -180,7 +181,8 @@ def load_config(
     content = read_file(path, MAX_USER_BYTES, follow_link=True)
     if content is None and user_file:
         raise ConfigError(f"{path} does not exist. Check the path.")
-    user = parse_user_file(path, content or b"", home)
+    kept = None if user_file else KeptConfig.of(fuse_home, content or b"")
+    user = parse_user_file(path, content or b"", home, kept)
     config, layers = user.config, [(user.document, KeyPath())]
     unread = [] if user_file else unread_user_files(path)
     warnings: list[str] = []
@@ -221,8 +223,10 @@ def home_of(environment: Mapping[str, str]) -> str:
 
 
 @lru_cache(maxsize=8)
-def parse_user_file(path: Path, content: bytes, home: str) -> UserFile:
-    written = parse(path, content, MAX_USER_BYTES)
+def parse_user_file(
+    path: Path, content: bytes, home: str, kept: KeptConfig | None = None
+) -> UserFile:
+    written = _parse_user(path, content, kept)
     data, unknown_keys = known_part(written)
     document = Document(path, data, written.lines)
     config = validate(document, data, home)
@@ -239,8 +243,23 @@ def parse_user_file(path: Path, content: bytes, home: str) -> UserFile:
     return UserFile(document, config, tuple(unknown_keys), digest, hooks)
 
 
+def _parse_user(path: Path, content: bytes, kept: KeptConfig | None) -> Document:
+    if not content:
+        return Document(path, {}, {})
+    if kept and (document := kept.read(path)):
+        return document
+    from fuse_daemon.core.config.yaml_file import parse
+
+    document = parse(path, content, MAX_USER_BYTES)
+    if kept:
+        kept.write(document)
+    return document
+
+
 @lru_cache(maxsize=8)
 def _parse_local(path: Path, content: bytes) -> Document:
+    from fuse_daemon.core.config.yaml_file import parse
+
     return parse(path, content, local_file.MAX_BYTES)
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from fuse_daemon.core.events import ROOT, Event, Node
 from fuse_daemon.core.payloads import LoopFinished, LoopParked, ToolCalled, ToolReturned, UserInput
 from fuse_daemon.engine.extension import LoopExtension
-from fuse_daemon.features.research.report import UNCITED, faults, source_key
 
 SKILL = "research"
 _SOURCES_KEPT = 20_000
@@ -43,6 +42,8 @@ class Citations(LoopExtension):
         if self._repair_offered or not (found := self._faults(answer, node)):
             return ""
         # There is nothing that it could cite, as when no search worked.
+        from fuse_daemon.features.research.report import UNCITED
+
         if found == [UNCITED] and not self._backed:
             return ""
         self._repair_offered = True
@@ -53,18 +54,26 @@ class Citations(LoopExtension):
     async def annotate(self, answer: str, node: Node) -> str:
         if not (found := self._faults(answer, node)):
             return answer
+        from fuse_daemon.features.research.report import UNCITED
+
         if found == [UNCITED]:
             return f"{answer.rstrip()}\n\n---\n**Citation check: this answer cites no source.**"
         warning = "**Citation check: fuse found no backing for these. Do not rely on them.**"
         return f"{answer.rstrip()}\n\n---\n{warning}\n\n{_bullets(found)}"
 
     def _faults(self, answer: str, node: Node) -> list[str]:
-        found = faults(answer, self._backed) if self._researching and node.id == ROOT.id else []
+        if not self._researching or node.id != ROOT.id:
+            return []
+        from fuse_daemon.features.research.report import faults
+
+        found = faults(answer, self._backed)
         if len(found) > _FAULTS_SHOWN:
             found[_FAULTS_SHOWN:] = [f"And {len(found) - _FAULTS_SHOWN} more."]
         return found
 
     def _remember(self, url: str) -> None:
+        from fuse_daemon.features.research.report import source_key
+
         key = source_key(url)
         self._backed.pop(key, None)
         self._backed[key] = url

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fuse_daemon.core.events import ROOT, Node
 from fuse_daemon.core.setup_items import SetupItem
@@ -13,13 +14,14 @@ from fuse_daemon.engine.repository_files import RepositoryFiles
 from fuse_daemon.engine.tool import BuiltinTool, CallContext, Tool, ToolResult
 from fuse_daemon.engine.workspace_access import WorkspaceAccess
 from fuse_daemon.features.skills.catalog import SkillCatalog
-from fuse_daemon.features.skills.embedding import render
 from fuse_daemon.features.skills.installed import installed_skills
 from fuse_daemon.features.skills.repository import add_repository_skills
 from fuse_daemon.features.skills.skill import MAX_NAME, Skill
-from fuse_daemon.features.skills.template import fill
 from fuse_policy.restrictions import match_restriction
 from fuse_policy.types import Pattern
+
+if TYPE_CHECKING:
+    from fuse_daemon.features.skills.template import FilledTemplate
 
 # Every request carries the list, so descriptions share this many characters.
 LISTING_BUDGET = 8000
@@ -106,11 +108,11 @@ class Skills(LoopExtension):
             return text
         await self._read_all()  # the user may have written or edited it a moment ago
         called = self._called(text)
-        return str(fill(*called, self._files.root)) if called else text
+        return str(self._fill(*called)) if called else text
 
     def holds_input(self, typed: str) -> bool:
         called = self._called(typed)
-        return bool(called and not fill(*called, self._files.root).is_plain)
+        return bool(called and not self._fill(*called).is_plain)
 
     async def prepare_input(self, typed: str, content: str) -> str:
         called = self._called(typed)
@@ -122,8 +124,14 @@ class Skills(LoopExtension):
         return (skill, arguments) if skill else None
 
     async def _render(self, skill: Skill, arguments: str, node: Node) -> str:
-        template = fill(skill, arguments, self._files.root)
-        return await render(template, self._context, self._agents, node)
+        from fuse_daemon.features.skills.embedding import render
+
+        return await render(self._fill(skill, arguments), self._context, self._agents, node)
+
+    def _fill(self, skill: Skill, arguments: str) -> "FilledTemplate":
+        from fuse_daemon.features.skills.template import fill
+
+        return fill(skill, arguments, self._files.root)
 
     async def _read_all(self) -> None:
         catalog = self._installed()

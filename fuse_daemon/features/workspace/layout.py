@@ -15,7 +15,6 @@ from fuse_sandbox.egress.network import Network
 from fuse_sandbox.plan import within
 from fuse_sandbox.spec import Mount, Spec
 from fuse_sandbox.view.mirrors import mirrors
-from fuse_sandbox.view.provision import provision, system_browser_mounts
 from fuse_sandbox.view.roots import (
     Roots,
     aliases,
@@ -77,6 +76,8 @@ def lay_out(
     stdio: tuple[int, ...],
 ) -> SandboxLayout:
     """Returns the sandbox's layout. This blocks."""
+    from fuse_sandbox.view.provision import provision, system_browser_mounts
+
     workspace, remote = context.workspace, context.principal.remote
     private, home = real(context.fuse_home), real(context.user_home)
     if not is_mountable(workspace) or workspace == private:

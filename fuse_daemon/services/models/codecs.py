@@ -2,12 +2,6 @@
 
 from msgspec import Struct
 
-from fuse_daemon.services.models.chat.decoder import ChatDecoder
-from fuse_daemon.services.models.chat.encoder import ChatEncoder
-from fuse_daemon.services.models.messages.decoder import MessagesDecoder
-from fuse_daemon.services.models.messages.encoder import MessagesEncoder
-from fuse_daemon.services.models.responses.decoder import ResponsesDecoder
-from fuse_daemon.services.models.responses.encoder import ResponsesEncoder
 from fuse_daemon.services.models.wire.decoder import ReplyDecoder
 from fuse_daemon.services.models.wire.encoder import RequestEncoder
 
@@ -17,8 +11,19 @@ class ModelCodec(Struct, frozen=True):
     decoder: type[ReplyDecoder]
 
 
-CODECS = {
-    "chat": ModelCodec(ChatEncoder, ChatDecoder),
-    "messages": ModelCodec(MessagesEncoder, MessagesDecoder),
-    "responses": ModelCodec(ResponsesEncoder, ResponsesDecoder),
-}
+def codec_of(api: str) -> ModelCodec:
+    """A first task imports only the one that it needs."""
+    if api == "messages":
+        from fuse_daemon.services.models.messages.decoder import MessagesDecoder
+        from fuse_daemon.services.models.messages.encoder import MessagesEncoder
+
+        return ModelCodec(MessagesEncoder, MessagesDecoder)
+    if api == "responses":
+        from fuse_daemon.services.models.responses.decoder import ResponsesDecoder
+        from fuse_daemon.services.models.responses.encoder import ResponsesEncoder
+
+        return ModelCodec(ResponsesEncoder, ResponsesDecoder)
+    from fuse_daemon.services.models.chat.decoder import ChatDecoder
+    from fuse_daemon.services.models.chat.encoder import ChatEncoder
+
+    return ModelCodec(ChatEncoder, ChatDecoder)

@@ -9,7 +9,6 @@ from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.models import Effort, ModelAlias
 from fuse_daemon.services.models.base import ModelInfo
 from fuse_daemon.services.models.facts import ModelFacts, Rates, look_up
-from fuse_daemon.services.models.local import catalog
 from fuse_daemon.services.models.providers import ModelProvider
 from fuse_daemon.services.models.wire.encoder import ModelProfile
 
@@ -24,6 +23,8 @@ _EFFORTS: tuple[str, ...] = get_args(Effort)
 def facts_of(alias: ModelAlias, provider: ModelProvider) -> ModelFacts:
     """Reads a file, so call it in a thread."""
     if alias.provider == "local":
+        from fuse_daemon.services.models.local import catalog
+
         known = catalog.candidates().get(alias.id)
         window = known.context_window if known else catalog.DEFAULT_CONTEXT_WINDOW
         return ModelFacts(window, _LOCAL_MAX_TOKENS, _FREE, reasons=False)

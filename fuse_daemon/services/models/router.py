@@ -13,7 +13,7 @@ from fuse_daemon.core.secrets import Secrets
 from fuse_daemon.services.models.availability import usable_aliases
 from fuse_daemon.services.models.base import Model, ModelError, NoModelConfigured
 from fuse_daemon.services.models.budget import CostBudget
-from fuse_daemon.services.models.codecs import CODECS
+from fuse_daemon.services.models.codecs import codec_of
 from fuse_daemon.services.models.model import CallSettings, RoutedModel
 from fuse_daemon.services.models.ollama import OLLAMA_PORT, OllamaModel, loaded_window
 from fuse_daemon.services.models.profiles import describe, facts_of
@@ -21,7 +21,6 @@ from fuse_daemon.services.models.providers import ModelProvider, provider_of
 from fuse_daemon.services.models.routes.base import ModelRoute
 from fuse_daemon.services.models.routes.child import Children, ChildRoute, Launch
 from fuse_daemon.services.models.routes.connections import Connections
-from fuse_daemon.services.models.routes.environment import LOCAL_MODEL, PROVIDER, passed_on
 from fuse_daemon.services.models.routes.gateway import GatewayRoute
 from fuse_daemon.services.models.trace import Trace
 
@@ -93,7 +92,7 @@ class ModelRouter:
                 effort=options.effort,
                 served_window=served_window,
             )
-            return RoutedModel(info, profile, CODECS[entry.api], route, settings)
+            return RoutedModel(info, profile, codec_of(entry.api), route, settings)
 
         if ollama:
             return OllamaModel(ollama, build, await loaded_window(ollama, entry.id))
@@ -145,6 +144,8 @@ class ModelRouter:
         )
 
     def _litellm(self, entry: ModelAlias, key: str, environment: Mapping[str, str]) -> ModelRoute:
+        from fuse_daemon.services.models.routes.environment import PROVIDER, passed_on
+
         module = "fuse_daemon.services.models.routes.litellm_child"
         options = {"api_key": key, "api_base": entry.api_base}
         variable = entry.api_key_env or "the provider's variable, such as ANTHROPIC_API_KEY,"
@@ -159,6 +160,8 @@ class ModelRouter:
         )
 
     def _local(self, entry: ModelAlias, environment: Mapping[str, str]) -> ModelRoute:
+        from fuse_daemon.services.models.routes.environment import LOCAL_MODEL, passed_on
+
         model = home_of(environment) + entry.id[1:] if entry.id.startswith("~/") else entry.id
         return ChildRoute(
             self._children,

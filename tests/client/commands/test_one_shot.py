@@ -150,7 +150,10 @@ def test_a_deleted_directory_is_named_as_the_cause(fuse, arguments):
 
 
 def test_the_one_shot_path_imports_nothing_slow():
-    code = "import sys, fuse_client.main, fuse_client.commands.task; print(*sys.modules)"
+    code = (
+        "import sys, fuse_client.main; from fuse_client.commands import task, local_task, own_loop"
+    )
+    code += "; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     slow = {"argparse", "asyncio", "dataclasses", "pathlib", "subprocess", "typing", "rich"}
     assert not slow & set(loaded)

@@ -9,7 +9,7 @@ import pytest
 from fuse_client.daemon.connection import dial
 from fuse_client.errors import ClientError
 from fuse_proto.local import SocketAddress, socket_path
-from tests.support.harness import GATEWAY_KEY, is_gone, wait_for
+from tests.support.harness import FUSE, GATEWAY_KEY, is_gone, wait_for
 from tests.support.scripted_model import say
 
 
@@ -78,3 +78,16 @@ def test_nothing_is_sent_to_another_users_socket(tmp_path, monkeypatch):
             dial()
         with listener.accept()[0] as accepted:
             assert accepted.recv(1) == b""
+
+
+def test_the_daemon_is_started_before_the_slow_imports():
+    code = "import sys, fuse_client.main, fuse_client.commands.task; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "fuse_client.daemon.launcher" in loaded
+    assert not {"json", "re", "socket", "subprocess"} & set(loaded)
+
+
+def test_a_client_without_standard_streams_can_start_the_daemon(fuse):
+    subprocess.run(["sh", "-c", '"$0" daemon start <&- 2>&-', FUSE], env=fuse.env, check=True)
+    assert fuse.daemon()
+    assert "is serving" in fuse.log()

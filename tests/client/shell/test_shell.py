@@ -70,7 +70,7 @@ def test_modes_and_models_switch_and_bad_ones_change_nothing(fuse, model, shell)
         ("/mode fast", "Usage: /mode [smart|auto|autonomous|plan|prompt-all|off]"),
         ("/model nope", "Usage: /model ["),
         ("/hlep", "Did you mean /help?"),
-        ("/resume 123", "There is no loop"),
+        ("/resume 123", "There is no conversation"),
     ]:
         screen.enter(typed)
         screen.wait_for(complaint, "mode: smart · deepseek-flash")

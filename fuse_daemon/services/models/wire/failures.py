@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 
 MAX_ATTEMPTS = 5
 _PASSING_STATUSES = {408, 409, 425, 429, *range(500, 600)} - {501}
@@ -177,7 +176,7 @@ def _header_delay(headers: Mapping[str, str]) -> float | None:
     for name, seconds in (
         ("retry-after-ms", lambda text: float(text) / 1000),
         ("retry-after", float),
-        ("retry-after", lambda text: parsedate_to_datetime(text).timestamp() - time.time()),
+        ("retry-after", _seconds_until),
     ):
         with suppress(KeyError, ValueError, OverflowError):
             return max(0.0, float(seconds(str(headers[name]))))
@@ -191,3 +190,9 @@ def _body_delay(body: str) -> float | None:
         parts = re.findall(r"([0-9]+(?:\.[0-9]+)?) ?(ms|[hms])", text.lower())
         delays.append(sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts))
     return max(delays, default=None)
+
+
+def _seconds_until(date: str) -> float:
+    from email.utils import parsedate_to_datetime
+
+    return parsedate_to_datetime(date).timestamp() - time.time()

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuse_daemon.core.config import splice
-from fuse_daemon.core.config.document import ConfigError, parse
+from fuse_daemon.core.config.document import ConfigError
 from fuse_daemon.core.config.edit import (
     add_mcp_server,
     add_project_host,
@@ -15,6 +15,7 @@ from fuse_daemon.core.config.edit import (
     remove_mcp_server,
     set_keys,
 )
+from fuse_daemon.core.config.yaml_file import parse
 from fuse_daemon.core.errors import NotFound
 
 LAYOUTS = [

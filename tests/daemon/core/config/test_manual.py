@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from fuse_daemon.core.config.document import parse
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.validate import schema_keys
+from fuse_daemon.core.config.yaml_file import parse
 from fuse_daemon.core.validation import REQUIRED
 from fuse_daemon.core.validation.convert import convert
 

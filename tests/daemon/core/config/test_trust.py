@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from fuse_daemon.core.config.document import ConfigError, parse
+from fuse_daemon.core.config.document import ConfigError
 from fuse_daemon.core.config.load import load_config
 from fuse_daemon.core.config.local_file import tighten
 from fuse_daemon.core.config.schema import Config
 from fuse_daemon.core.config.sections.sandbox import SandboxSection
 from fuse_daemon.core.config.validate import schema_keys
+from fuse_daemon.core.config.yaml_file import parse
 from fuse_policy.types import Pattern
 
 

@@ -15,7 +15,7 @@ from fuse_daemon.services.models.base import (
     UnusableReply,
     UserMessage,
 )
-from fuse_daemon.services.models.codecs import CODECS
+from fuse_daemon.services.models.codecs import codec_of
 from fuse_daemon.services.models.wire.encoder import ModelProfile
 from fuse_daemon.services.models.wire.failures import Failure
 from fuse_daemon.services.models.wire.names import WireNames
@@ -186,7 +186,7 @@ async def test_the_wrong_api_is_named(server, open_model, monkeypatch):
 
 
 def decode(api, chunks):
-    decoder = CODECS[api].decoder(WireNames())
+    decoder = codec_of(api).decoder(WireNames())
     for chunk in chunks:
         decoder.add(chunk)
     return decoder.finish("m", 400)
@@ -233,7 +233,7 @@ def test_any_damaged_stream_gives_a_failure_or_a_reply_that_can_go_back(api, dat
         message = decode(api, json.loads(json.dumps(events))).message
     except Failure:
         return
-    encoder = CODECS[api].encoder(ModelProfile("m", 100), WireNames())
+    encoder = codec_of(api).encoder(ModelProfile("m", 100), WireNames())
     message = encoder.bind(message, encoder.encode(ask()))
     json.dumps([message.content, message.provider_state], ensure_ascii=False).encode()
     assert json.loads(encoder.encode(ask(UserMessage("go"), message)).body)

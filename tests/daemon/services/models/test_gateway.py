@@ -24,8 +24,8 @@ KEY = "sk-gateway-1234"
 
 async def open_unconfigured(open_model, default_url):
     loaded = load_config(open_model.home, None, {})
-    gateway = Gateway(url=default_url)
-    vars(gateway)["model_fields_set"] = frozenset()
+    gateway = Gateway()
+    vars(gateway)["url"] = default_url  # as if it were the default
     loaded = replace(loaded, config=loaded.config.model_copy(update={"gateway": gateway}))
     return await open_model.router.open("", loaded, {"OPENAI_API_KEY": KEY}, Secrets())
 
