@@ -55,12 +55,14 @@ def judge_connection(call: Call, settings: Settings, grants: Collection[str]) ->
         return settled(text, Verdict.DENY, Layer.SANDBOX, reason, Pattern("private-address"))
     entry = f"{host}:{port}" if private else host
     grant, concerns = f"{NETWORK}:{entry}{shown if private else ''}", {Concern.NEW_HOST}
-    reason = f"A command wants to reach {host}, which `sandbox.network.allow` does not name."
+    reason = (
+        f"A command or hook wants to reach {host}, which `sandbox.network.allow` does not name."
+    )
     if private:
         concerns.add(Concern.UNSANDBOXED)
         reason = (
-            f"A command wants to reach {entry}, at the private address {', '.join(addresses)}, "
-            "which `sandbox.network.allow` does not name."
+            f"A command or hook wants to reach {entry}, at the private address "
+            f"{', '.join(addresses)}, which `sandbox.network.allow` does not name."
         )
     asks = Segment(text, Verdict.ASK, Layer.SANDBOX, reason, "new-host", grant=grant, always=entry)
 

@@ -105,7 +105,7 @@ def judge_request(call: Call, settings: Settings, grants: Collection[str]) -> Ga
         # Its path does not tell a forced push from a plain one.
         once = is_push or is_unread_graphql(args)
         grant, always = ("", "") if once else (grant, _rule_for(args, path))
-        reason = "A command wants to send this request, which may change something on that host."
+        reason = "A command or hook wants to send this request, which may change something there."
         asks = Segment(
             text, Verdict.ASK, Layer.SANDBOX, reason, "write", grant=grant, always=always
         )

@@ -1,6 +1,7 @@
 """Turns a segment's findings into a verdict, by the mode and the user's patterns."""
 
 import hashlib
+import os
 from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
@@ -70,7 +71,9 @@ def judge_segment(
         return SegmentVerdict(segment, level=worst.level)
 
     if pattern := subject.restricted_by(settings.disabled):
-        return judged(Verdict.DENY, Layer.DISABLED, "It is disabled in the config.", pattern)
+        # The file's name alone: a model and a remote principal read this too.
+        where = "the config" if pattern.source == BUILT_IN else os.path.basename(pattern.source)
+        return judged(Verdict.DENY, Layer.DISABLED, f"It is disabled in {where}.", pattern)
     if settings.mode is Mode.OFF:
         return judged(Verdict.ALLOW, Layer.MODE_OFF, "Mode off asks nothing.", Pattern("mode: off"))
     if pattern := subject.restricted_by(settings.denying):

@@ -3,8 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
+from fuse_policy.judge import judge
 from fuse_policy.patterns import match_host, validate_host_pattern, validate_pattern
-from fuse_policy.types import Concern, Pattern
+from fuse_policy.types import Call, Concern, Pattern, Place, Settings
 from tests.policy.gate import Gate
 
 
@@ -169,3 +170,10 @@ def test_a_search_is_judged_by_where_its_links_lead(gate):
     assert gate.call("grep", {"path": "src"}).verdict == "allow"
     (gate.workspace / "src/shared").symlink_to("../data")
     assert gate.call("grep", {"path": "src"}).concerns == {Concern.SECRET}
+
+
+def test_a_disabled_call_names_the_file_of_its_rule_but_not_the_folder():
+    rule = Pattern("read_file", "/src/.claude/settings.json:4")
+    place = Place(*["/nowhere"] * 5)
+    decision = judge(Call("read_file", {"path": "a"}), Settings(disabled=(rule,)), place)
+    assert decision.reason == "It is disabled in settings.json:4."
