@@ -16,8 +16,8 @@ from fuse_daemon.services.store.database import encode
 
 MAX_BYTES = 256 * 1024
 _MAX_LOOPS = 100
-# A group that is stuck, as on a dead connection, holds up the next one no longer than this.
-_PATIENCE_SECONDS = 0.1
+# A slow group, as on a new or dead connection, holds up the next one no longer than this.
+_PATIENCE_SECONDS = 0.02
 
 
 class Append(Struct, frozen=True):
