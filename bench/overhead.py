@@ -228,8 +228,9 @@ def in_a_small_repository(stack: ExitStack, runs: int, *, with_opencode: bool) -
     per_call = (ours_long - ours) / CALLS
     compare("A reading call / Codex", per_call, (theirs_long - theirs) / CALLS, "ms", 0.1)
     split_a_call(harness, fuse, CALLS)
-    steps = partial(harness.run, "daemon", "stop"), partial(fuse.task, 0), partial(codex.task, 0)
-    _, cold, beside = (s * 1e3 for s in median_seconds(*steps, runs=runs * 2))
+    # In this order, what a new daemon does after its first answer cannot slow Codex.
+    steps = partial(harness.run, "daemon", "stop"), partial(codex.task, 0), partial(fuse.task, 0)
+    _, beside, cold = (s * 1e3 for s in median_seconds(*steps, runs=runs * 2))
     compare("A task, daemon not yet started / Codex", cold, beside, "ms", 1)
     versions = median_seconds(fuse.version, codex.version, runs=runs * 3)
     compare("--version / Codex", versions[0] * 1e3, versions[1] * 1e3, "ms", 0.4)

@@ -18,7 +18,7 @@ from fuse_sandbox import cgroup
 from fuse_sandbox.child import Script, children
 from fuse_sandbox.clock import Clock
 from fuse_sandbox.diagnosis import diagnose
-from fuse_sandbox.process import keep_start, open_process, run_process, system_program
+from fuse_sandbox.process import keep_start, open_process, system_program
 from fuse_sandbox.running import Ran, RunningCall
 from fuse_sandbox.spec import MAX_PROCESSES, SandboxError, Spec
 from fuse_sandbox.worker import frames
@@ -228,12 +228,6 @@ class Sandbox:
         except (ValueError, IndexError):
             self._abandon()
             raise SandboxEnded from None
-
-
-async def try_out() -> None:
-    """Learns whether a sandbox can start here. If none can, the first real start says why."""
-    with suppress(SandboxError, OSError):
-        Sandbox.has_worked |= (await run_process(Spec(), ["true"])).code == 0
 
 
 async def _receive(replies: BufferedByteReceiveStream) -> tuple[int, list[bytes]] | None:
