@@ -2,19 +2,19 @@
 
 import gc
 
-from fuse_client.daemon.connection import dial_or_start
+from fuse_client.daemon.connection import Connection, dial_or_start
 from fuse_client.daemon.loops import call_with_model, chosen_loop, loop_settings
 from fuse_client.options import Options
 from fuse_client.process import has_terminal, work_in, working_directory
 
 
-def run(options: Options, typed: str, task: str) -> int:
+def run(options: Options, typed: str, task: str, started: Connection | None) -> int:
     settings = loop_settings(options, _who_answers(options))
     if options.images or options.output_schema or "@" in typed:
         from fuse_client.daemon.attachments import task_extras
 
         settings |= task_extras(options, typed)
-    daemon = dial_or_start()
+    daemon = started or dial_or_start()
     settings |= {"interactive": False, "tied": not options.detach}
     if loop_id := chosen_loop(daemon, options):
         loop = call_with_model(daemon, "loop.resume", loop_id=loop_id, input=task, **settings)

@@ -27,11 +27,10 @@ def run(options: Options) -> int:
         return run_remotely(options, task)
 
     gc.disable()  # until the imports are done, which make no garbage
-    if not has_socket():
-        start_daemon(_dial).link.close()
+    started = None if has_socket() else start_daemon(_dial)
     from fuse_client.commands import local_task
 
-    return local_task.run(options, typed, task)
+    return local_task.run(options, typed, task, started)
 
 
 def _dial() -> "Connection | None":

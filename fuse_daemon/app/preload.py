@@ -12,6 +12,8 @@ import anyio
 
 MODULES = (
     # For a tool call.
+    "fuse_policy.judge",
+    "fuse_policy.patches",
     "fuse_policy.bash.segments",
     "fuse_policy.bash.destruction",
     "cryptography.hazmat.primitives.asymmetric.ed25519",
@@ -31,6 +33,7 @@ MODULES = (
     "fuse_daemon.services.models.responses.encoder",
     "fuse_daemon.services.models.local.catalog",
     "fuse_daemon.services.models.routes.environment",
+    "fuse_daemon.services.trust.scripts",
     "fuse_daemon.features.research.report",
     "fuse_daemon.features.skills.embedding",
     # For the shell, reviews and rewinds.

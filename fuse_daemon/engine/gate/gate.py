@@ -23,7 +23,6 @@ from fuse_daemon.engine.gate.flow_guard import FlowGuard
 from fuse_daemon.engine.gate.recorder import GatedCall, Recorder
 from fuse_daemon.engine.tool import CallContext, Objection, Ruling
 from fuse_policy.flow import guard_flow
-from fuse_policy.judge import judge
 from fuse_policy.patterns import HTTP
 from fuse_policy.types import Call, Concern, GateDecision, Layer, Mode, Settings, Verdict
 from fuse_proto.tools import edited_paths, traits_of
@@ -135,6 +134,8 @@ class LoopGate(Struct):
         place, flow = self.recorder.place, self.flow
 
         def work() -> GateDecision:
+            from fuse_policy.judge import judge
+
             judged = judge(call, settings, place, grants)
             return guard_flow(call, judged, settings, place, grants, flow.state) if flow else judged
 

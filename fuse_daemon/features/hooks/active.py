@@ -16,9 +16,7 @@ from fuse_daemon.engine.extension import ToolUse
 from fuse_daemon.engine.gate.gate import JUDGING
 from fuse_daemon.features.hooks.answer import HookAnswer
 from fuse_daemon.features.hooks.runner import HookRunner
-from fuse_daemon.services.trust.scripts import named_scripts, script_fault
 from fuse_daemon.services.trust.watch import TrustWatch
-from fuse_policy.judge import judge
 from fuse_policy.types import Call, Layer, Pattern, Settings, Verdict
 from fuse_proto.text import one_line
 
@@ -52,6 +50,8 @@ class ActiveHooks:
         status, home = self._trust.status, self._context.user_home
         for hook in (*self._own, *(status.hooks if status else ())):
             if hook.project is None:
+                from fuse_daemon.services.trust.scripts import named_scripts
+
                 for script in named_scripts(hook.command, self._context.workspace, home):
                     if script.is_relative_to(home / ".claude/hooks"):
                         yield home / ".claude/hooks"
@@ -62,6 +62,8 @@ class ActiveHooks:
         """The gate's parser finds the commands that a hook's `if` names."""
         if not hook.condition:
             return True
+        from fuse_policy.judge import judge
+
         settings, place = (
             Settings(disabled=(Pattern(hook.condition),)),
             self._runner.gate.recorder.place,
@@ -97,6 +99,8 @@ class ActiveHooks:
         else:
             answer = await self._runner.run(hook, facts, node)
         if answer.may_not_have_started and hook.project and status:
+            from fuse_daemon.services.trust.scripts import script_fault
+
             places = hook.project, status.found.root, status.found.home
             if fault := await run_sync(script_fault, hook.command, *places):
                 answer = HookAnswer(failure=fault)

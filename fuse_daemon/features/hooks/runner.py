@@ -22,7 +22,6 @@ from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.engine.workspace_access import Program, WorkspaceAccess, refuse_unconfined
 from fuse_daemon.features.hooks.answer import HookAnswer, read_answer
 from fuse_daemon.features.hooks.transcript import transcript_file
-from fuse_daemon.services.trust.scripts import mentions
 from fuse_policy.types import Call, GateDecision, Layer, Verdict
 
 _PERMISSION_MODES = {
@@ -78,6 +77,8 @@ class HookRunner(Struct, frozen=True):
         return await self.gate.recorder.record(case, decision)
 
     def _reads_transcript(self, hook: Hook) -> bool:
+        from fuse_daemon.services.trust.scripts import mentions
+
         home = self.context.user_home
         return mentions(
             "transcript", hook.command, self._directory(hook), self.workspace.root, home

@@ -11,14 +11,13 @@ from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.tool import CallContext
 from fuse_daemon.features.workspace import blocks
 from fuse_daemon.features.workspace.supervisor import SandboxSupervisor
-from fuse_proto.patch import FilePatch
 from fuse_sandbox.live import OperationFailed
 from fuse_sandbox.spec import SandboxLevel
 from fuse_sandbox.view.roots import real
-from fuse_sandbox.view.survey import LOCAL_CONFIG
 
 if TYPE_CHECKING:
     from fuse_daemon.features.workspace.protection_base import SandboxProtection
+    from fuse_proto.patch import FilePatch
 
 # Makes an operation's arguments from its paths as the sandbox knows them.
 Arguments = Callable[[Mapping[str, str]], tuple[object, ...]]
@@ -82,7 +81,7 @@ class WorkspaceFiles:
         return await self._change(operation, paths, lambda inside: (inside[path], *arguments), call)
 
     async def patch(
-        self, files: list[FilePatch], call: CallContext | None
+        self, files: "list[FilePatch]", call: CallContext | None
     ) -> tuple[bytes, list[str]]:
         """Like `change`."""
         workspace = self._context.workspace
@@ -198,6 +197,8 @@ def _loops(path: Path) -> bool:
 def _foreseen(
     operation: str, target: Path, path: str, protection: "SandboxProtection | None"
 ) -> blocks.BlockedAccess | None:
+    from fuse_sandbox.view.survey import LOCAL_CONFIG
+
     changes = operation in _CHANGES
     if changes and LOCAL_CONFIG in (target.name, os.path.basename(path)):
         return blocks.reserved(Path(LOCAL_CONFIG))

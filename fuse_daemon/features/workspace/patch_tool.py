@@ -8,7 +8,6 @@ from fuse_daemon.core.validation import Validated
 from fuse_daemon.engine.tool import BadArguments, CallContext, ToolResult
 from fuse_daemon.features.workspace.file_tools import ChangeTool, Text
 from fuse_daemon.services.models.base import ModelInfo
-from fuse_proto import patch
 
 MAX_PATCH_CHARACTERS = 4_000_000
 # GPT-4.1 and later, Codex, gpt-oss, o3 and o4, under any provider's prefix.
@@ -36,6 +35,8 @@ class ApplyPatch(ChangeTool[PatchArguments]):
         command, directory = args.get("command"), args.get("working_dir") or ""
         if tool != "bash" or not isinstance(command, str) or not isinstance(directory, str):
             return None
+        from fuse_proto import patch
+
         try:
             if not (found := patch.in_command(command)):
                 return None
@@ -60,6 +61,8 @@ class ApplyPatch(ChangeTool[PatchArguments]):
         if len(text) > MAX_PATCH_CHARACTERS or not directory.isprintable():
             limit = f"{MAX_PATCH_CHARACTERS:,} characters"
             raise BadArguments(f"A patch may have {limit}, and its directory only printable ones.")
+        from fuse_proto import patch
+
         try:
             files = patch.parse(text)
         except patch.PatchError as error:
@@ -69,7 +72,11 @@ class ApplyPatch(ChangeTool[PatchArguments]):
     async def _change(
         self, args: PatchArguments, call: CallContext | None
     ) -> tuple[bytes, list[str]]:
+        from fuse_proto import patch
+
         return await self._files.patch(patch.parse(args.patch), call)
 
     async def execute(self, args: PatchArguments, call: CallContext) -> ToolResult:
+        from fuse_proto import patch
+
         return await self._apply(args, call, f"Applied: {patch.describe(args.patch)}.")

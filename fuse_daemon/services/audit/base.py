@@ -12,7 +12,6 @@ from fuse_policy.access import REQUEST_ACCESS, wanted
 from fuse_policy.patterns import HTTP
 from fuse_policy.requests import request_text
 from fuse_policy.types import NETWORK, Call
-from fuse_proto.patch import describe
 from fuse_proto.tools import traits_of
 
 # Commits a decision's event under the lease's fence, with the joint write that adds its record.
@@ -33,6 +32,8 @@ def call_text(tool: str, args: Mapping[str, object]) -> str:
     if tool == "job":
         return f"{args.get('id')} {args.get('input') or ''}".rstrip()
     if traits_of(tool).patch:
+        from fuse_proto.patch import describe
+
         return describe(str(args.get("patch")))
     # An MCP tool has no subject, so all its arguments are shown.
     main = [args[key] for key in traits_of(tool).subject[:1] if key in args]

@@ -12,7 +12,6 @@ from fuse_daemon.core.config.foreign.hooks import Hook
 from fuse_daemon.core.config.foreign.servers import RepositoryServer
 from fuse_daemon.core.setup_items import SetupItem
 from fuse_daemon.services.trust.record import TrustPin, find_record, save_record
-from fuse_daemon.services.trust.scripts import script_digests
 from fuse_proto.text import one_line
 
 _NAMED = 5
@@ -125,6 +124,8 @@ def _define(subject: Hook | RepositoryServer, found: ForeignSettings) -> Definit
     else:
         kind, name, command, guards = "server", subject.name, shlex.join(subject.command), False
         meaning = [subject.transport, command, subject.env, subject.url, subject.headers]
+    from fuse_daemon.services.trust.scripts import script_digests
+
     project = subject.project
     scripts = script_digests(command, project, found.root, found.home) if project else {}
     digest = hashlib.sha256(json.dumps([meaning, scripts], sort_keys=True).encode()).hexdigest()
