@@ -4,7 +4,9 @@ Both come from the environment of the client that started the loop, never from t
 """
 
 import ssl
+import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Self
@@ -80,9 +82,22 @@ class Upstream(Struct, frozen=True):
                 raise NetworkSettingError(_BAD_PROXY) from None
         return httpx2.AsyncHTTPTransport(verify=trust, proxy=through)
 
+    def load_trust_ahead(self) -> None:
+        """Loads the certificates in a thread, which needs Python's lock for little of that time."""
+
+        def load() -> None:
+            with suppress(OSError):  # `trust` says what is wrong
+                _certificates(self.ca_file, self.ca_folder)
+
+        if self._uses_tls():
+            threading.Thread(target=load).start()
+
+    def _uses_tls(self) -> bool:
+        return any(url.lower().startswith("https:") for url in (self.origin, self.proxy))
+
     async def trust(self) -> ssl.SSLContext:
         # Loading certificates is slow, and plain HTTP needs none.
-        if not any(url.lower().startswith("https:") for url in (self.origin, self.proxy)):
+        if not self._uses_tls():
             return _TRUST_NOBODY
         try:
             return await anyio.to_thread.run_sync(_certificates, self.ca_file, self.ca_folder)

@@ -76,3 +76,11 @@ def test_an_idle_daemon_loads_all_that_a_tool_call_needs(fuse, model):
         before = modules()
         assert payloads(fuse.events("go"), "tool.result")[1]["result"] == "1\ta"
         assert {name for name in modules() - before if name.startswith("fuse")} == set()
+
+
+def test_the_certificates_for_the_default_model_are_loaded_before_any_task(fuse, model):
+    secure = model.url.replace("http:", "https:")
+    fuse.configure(models={"default": "mine", "mine": {"id": "a", "api_base": secure}})
+    with watched_daemon(fuse, "never idle") as modules:
+        assert wait_for(lambda: "certifi" in modules())
+    assert model.connections_made == 0
