@@ -7,7 +7,7 @@ import ssl
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Self
 from urllib.parse import unquote, urlsplit
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     import httpcore2
     import httpx2
 
-_TRUST_NOBODY = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _BAD_PROXY = (
     "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. Write it as "
     "http://host:port, or add the server's host to NO_PROXY."
@@ -98,7 +97,7 @@ class Upstream(Struct, frozen=True):
     async def trust(self) -> ssl.SSLContext:
         # Loading certificates is slow, and plain HTTP needs none.
         if not self._uses_tls():
-            return _TRUST_NOBODY
+            return _trust_nobody()
         try:
             return await anyio.to_thread.run_sync(_certificates, self.ca_file, self.ca_folder)
         except OSError as error:
@@ -139,6 +138,11 @@ def _speaks(scheme: str) -> bool:
     return scheme in ("http", "https") or (
         scheme in ("socks5", "socks5h") and find_spec("socksio") is not None
     )
+
+
+@cache
+def _trust_nobody() -> ssl.SSLContext:
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 @lru_cache(maxsize=8)

@@ -273,3 +273,10 @@ def test_loop_server_speaks_json_rpc_on_stdio(fuse, model):
     assert until_parked()[-1]["payload"]["content"] == "Two."
     server.stdin.close()
     assert server.wait() == 0
+
+
+def test_a_task_resumed_from_elsewhere_says_where_to_undo_it(fuse, model):
+    model.script(say("Ready."), call("write_file", path="made", content="a"), say("Made."))
+    loop_id = fuse.events("hello")[0]["loop_id"]
+    resumed = fuse.run("--approve-all", "--resume", loop_id, "go", cwd=fuse.home)
+    assert f"`cd {fuse.workspace} && fuse undo`" in resumed.stderr

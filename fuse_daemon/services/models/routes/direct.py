@@ -74,12 +74,14 @@ class DirectConnection:
         return time.monotonic() > self._used_at + KEEP_SECONDS
 
     async def _connect(self) -> ByteStream:
-        url, trust = urlsplit(self._upstream.origin), await self._upstream.trust()
-        host, secure = url.hostname or "", url.scheme == "https"
+        url = urlsplit(self._upstream.origin)
+        host, trust = url.hostname or "", None
+        if url.scheme != "http":
+            trust = await self._upstream.trust()
         try:
             with anyio.fail_after(CONNECT_SECONDS):
-                stream = await anyio.connect_tcp(host, url.port or (443 if secure else 80))
-            if not secure:
+                stream = await anyio.connect_tcp(host, url.port or (443 if trust else 80))
+            if trust is None:
                 return stream
             trust.set_alpn_protocols(["http/1.1"])
             try:
