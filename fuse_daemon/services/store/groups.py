@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fuse_daemon.core.events import Draft, Event, Json
-from fuse_daemon.services.store.base import Lease, Status
+from fuse_daemon.services.store.base import Lease, Status, StoreError
 from fuse_daemon.services.store.database import encode
 
 MAX_BYTES = 256 * 1024
@@ -51,33 +51,45 @@ Commit = Callable[[Sequence[Append]], Awaitable[Committed]]
 
 
 class _Group:
-    def __init__(self, commit: Commit, earlier: asyncio.Event | None) -> None:
+    """The first loop in it leads: it makes the commit, and the others wait for the outcome."""
+
+    def __init__(self, first: Append) -> None:
         self.ended = asyncio.Event()
-        self._appends: dict[str, Append] = {}
-        self._size, self._begun = 0, False
-        # A task of its own, so that the commit depends on none of the loops.
-        self._task = asyncio.create_task(self._commit_after(earlier, commit))
+        self._appends = {first.lease.loop_id: first}
+        self._size, self._begun = first.size, False
+        self._outcome: Committed | Exception | None = None
 
     def admits(self, append: Append) -> bool:
         has_room = len(self._appends) < _MAX_LOOPS and self._size + append.size <= MAX_BYTES
         return not self._begun and has_room and append.lease.loop_id not in self._appends
 
+    async def lead(self, commit: Commit, earlier: "_Group | None") -> Committed:
+        try:
+            if earlier:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_PATIENCE_SECONDS):
+                        await earlier.ended.wait()
+            else:
+                # Loops that are ready to run get to join.
+                await asyncio.sleep(0)
+            self._begun = True
+            self._outcome = await commit(list(self._appends.values()))
+            return self._outcome
+        except Exception as error:
+            self._outcome = error
+            raise
+        finally:
+            self.ended.set()
+
     async def join(self, append: Append) -> Committed:
         self._appends[append.lease.loop_id] = append
         self._size += append.size
         await self.ended.wait()
-        return self._task.result()
-
-    async def _commit_after(self, earlier: asyncio.Event | None, commit: Commit) -> Committed:
-        try:
-            if earlier and not earlier.is_set():
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_PATIENCE_SECONDS):
-                        await earlier.wait()
-            self._begun = True
-            return await commit(list(self._appends.values()))
-        finally:
-            self.ended.set()
+        if self._outcome is None:
+            raise StoreError("The last write was interrupted, and may or may not have been stored.")
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome
 
 
 class CommitGroups:
@@ -94,11 +106,13 @@ class CommitGroups:
         """
         loop_id = append.lease.loop_id
         again, self._last_loop = loop_id == self._last_loop, loop_id
-        if self._newest and self._newest.ended.is_set():
-            self._newest = None
-        if again and not self._newest:
-            # One loop at work has nobody to share with, and a task would only slow it down.
-            return (await self._commit([append])).get(loop_id, [])
-        if not (self._newest and self._newest.admits(append)):
-            self._newest = _Group(self._commit, self._newest.ended if self._newest else None)
-        return (await self._newest.join(append)).get(loop_id, [])
+        earlier = self._newest if self._newest and not self._newest.ended.is_set() else None
+        if earlier and earlier.admits(append):
+            committed = await earlier.join(append)
+        elif again and not earlier:
+            # One loop at work has nobody to share with.
+            committed = await self._commit([append])
+        else:
+            self._newest = _Group(append)
+            committed = await self._newest.lead(self._commit, earlier)
+        return committed.get(loop_id, [])

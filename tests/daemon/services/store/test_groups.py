@@ -1,5 +1,6 @@
 """Appends of several loops share a commit, and stay as independent as if they did not."""
 
+import asyncio
 import itertools
 from contextlib import closing
 
@@ -10,8 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fuse_daemon.core.events import Draft, Node
-from fuse_daemon.services.store.base import LeaseLost, StoreError
-from fuse_daemon.services.store.groups import MAX_BYTES
+from fuse_daemon.services.store.base import Lease, LeaseLost, StoreError
+from fuse_daemon.services.store.groups import MAX_BYTES, Append, CommitGroups
 from tests.support.stores import TTL, Site, append_all, loop, read_all, until
 
 AWKWARD = 'it\'s \\ "%s" ? \0 \ud800 \x01 é'
@@ -44,6 +45,31 @@ async def test_a_loop_whose_row_is_locked_does_not_hold_up_its_group(postgres, t
                 await until(lambda: site.sql("SELECT count(*) FROM events") == [(2,)])
                 other.commit()
         assert [len(await read_all(store, name)) for name in "abc"] == [1, 1, 1]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("end", ["failure", "cancellation"])
+async def test_a_stuck_group_lets_the_next_pass_and_its_end_reaches_all_its_loops(end):
+    async def commit(appends):
+        if appends[0].lease.loop_id == "a":
+            stuck.set()
+            await broken.wait()
+            raise StoreError("the disk failed")
+        return {each.lease.loop_id: each.numbered(1, 0.0) for each in appends}
+
+    def join(name):
+        append = Append(Lease(name, 1), [Draft("note", {})], ["{}"], None, ())
+        return asyncio.create_task(groups.join(append))
+
+    groups, stuck, broken = CommitGroups(commit), asyncio.Event(), asyncio.Event()
+    leader, follower = join("a"), join("b")
+    await stuck.wait()
+    assert [event.seq for event in await join("c")] == [1]
+    broken.set() if end == "failure" else leader.cancel()
+    with pytest.raises(StoreError, match="disk failed" if end == "failure" else "may or may not"):
+        await follower
+    with pytest.raises(StoreError if end == "failure" else asyncio.CancelledError):
+        await leader
 
 
 good = st.lists(st.sampled_from(["note", AWKWARD]), min_size=1, max_size=3)
