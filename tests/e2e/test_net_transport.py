@@ -7,6 +7,7 @@ import subprocess
 
 import h2.connection
 import h2.events
+import h2.settings
 import httpx
 import psutil
 import pytest
@@ -207,6 +208,31 @@ def test_data_after_the_reply_is_ignored(server):
         client.h2.send_data(stream, b"late")
         client.post("/grpc.health.v1.Health/Check", frame(b""))
         client.until(h2.events.TrailersReceived)
+
+
+def test_a_message_waits_for_the_readers_window_and_keeps_its_place(server):
+    eve, client, received = server.client(EVE), Http2(server), b""
+    loop_id = eve.start("one")
+    count = len(list(eve.observe(loop_id)))
+    # Smaller than some of the events, and larger than others.
+    client.h2.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: 100})
+    with client.socket:
+        client.until(h2.events.SettingsAcknowledged)
+        client.post(f"{SERVICE}/Observe", frame(pb.ObserveRequest(loop_id=loop_id).to_binary()))
+        while client.h2.open_outbound_streams:
+            client.socket.sendall(client.h2.data_to_send())
+            data = client.socket.recv(65536)
+            assert data, "the server closed the connection"
+            for event in client.h2.receive_data(data):
+                if isinstance(event, h2.events.DataReceived):
+                    received += event.data
+                    client.h2.acknowledge_received_data(len(event.data), event.stream_id)
+    numbers = []
+    while received:
+        end = 5 + int.from_bytes(received[1:5])
+        numbers.append(pb.ObserveEvent.from_binary(received[5:end]).event.seq)
+        received = received[end:]
+    assert numbers == list(range(1, count + 1))
 
 
 def test_stalled_readers_cost_little_slow_nobody_and_are_cleaned_up(server):

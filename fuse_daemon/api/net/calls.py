@@ -4,6 +4,7 @@ connectrpc ends a call with asyncio's own cancellation, which no anyio shield st
 a handler between taking a lease and using it, so handlers run in tasks of their own.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import aclosing
 from contextvars import ContextVar
@@ -11,7 +12,6 @@ from typing import Any, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
-from anyio.streams.memory import MemoryObjectSendStream
 from connectrpc.errors import ConnectError
 from connectrpc.request import RequestContext
 
@@ -96,42 +96,38 @@ class Calls:
         self, tenant: str, batches: AsyncGenerator[T, None]
     ) -> AsyncGenerator[T, None]:
         """Reads one batch ahead of the client and no more, so a slow one costs bounded memory."""
-        sender, receiver = anyio.create_memory_object_stream[T]()
-        scope = anyio.CancelScope()
+        # Holds at most one batch, and then None for the end. It is cheaper than a memory stream.
+        handed: asyncio.Queue[T | None] = asyncio.Queue()
+        wanted, scope = asyncio.Event(), anyio.CancelScope()
         failure: ConnectError | None = unavailable()
 
         async def pump() -> None:
             nonlocal failure
-            with scope, sender:
+            with scope:
                 try:
                     _check_tenant(tenant)
                     with self._quotas.observer(current_caller().tenant):
                         async with aclosing(batches):
                             async for batch in batches:
-                                await _hand_over(sender, batch)
+                                await wanted.wait()
+                                wanted.clear()
+                                handed.put_nowait(batch)
                     failure = None
-                except anyio.BrokenResourceError:
-                    pass
                 except Exception as error:
                     failure = refusal(error)
+                finally:
+                    handed.put_nowait(None)
 
         self._spawn(pump)
-        with receiver:
-            try:
-                async for batch in receiver:
-                    yield batch
-            finally:
-                scope.cancel()
+        try:
+            wanted.set()
+            while (batch := await handed.get()) is not None:
+                yield batch
+                wanted.set()
+        finally:
+            scope.cancel()
         if failure:
             raise failure
-
-
-async def _hand_over(sender: MemoryObjectSendStream[T], batch: T) -> None:
-    try:
-        # `send` would first queue behind all the other tasks.
-        sender.send_nowait(batch)
-    except anyio.WouldBlock:
-        await sender.send(batch)
 
 
 def _check_tenant(claimed: str) -> None:

@@ -7,12 +7,14 @@ import asyncio
 import logging
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, cast
 
 import anyio
 import h2.events
+import h2.exceptions
 import hypercorn.protocol
 import hypercorn.protocol.h2
 from hypercorn.app_wrappers import ASGIWrapper
@@ -20,6 +22,7 @@ from hypercorn.asyncio.tcp_server import TCPServer
 from hypercorn.asyncio.worker_context import WorkerContext
 from hypercorn.config import Config
 from hypercorn.events import Updated
+from hypercorn.protocol.events import Body, Event
 from hypercorn.protocol.h2 import BufferCompleteError, H2Protocol, StreamBuffer
 from hypercorn.typing import LifespanState
 from priority.priority import DeadlockError, PriorityTree, TooManyStreamsError
@@ -32,6 +35,7 @@ log = logging.getLogger("fuse")
 MAX_CONNECTIONS = 8192
 _STREAM_BUFFER = 32 << 10
 _CLOSING_SECONDS = 2.0
+_BURST_SECONDS = 0.005
 
 
 class _Settings(Config):
@@ -48,6 +52,14 @@ class _Settings(Config):
 
 class _BoundedBuffer(StreamBuffer):
     """Makes the writer wait for a stalled reader, which hypercorn's buffer does not."""
+
+    # When a message last went past it, straight to the socket.
+    bypassed_at = 0.0
+
+    def may_be_bypassed(self) -> bool:
+        """Messages that follow each other closely are cheaper to send together."""
+        is_idle = not self.buffer and not self._complete
+        return is_idle and time.monotonic() - self.bypassed_at > _BURST_SECONDS
 
     async def push(self, data: bytes) -> None:
         if self._complete:
@@ -95,6 +107,35 @@ class _RepairedH2(H2Protocol):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.priority = cast(PriorityTree, _Turns())
+        self._flushing = 0
+
+    async def stream_send(self, event: Event) -> None:
+        if not (isinstance(event, Body) and await self._send_at_once(event)):
+            await super().stream_send(event)
+
+    async def _send_at_once(self, body: Body) -> bool:
+        """Spares a lone message the wait for the sending task, which queues behind all others."""
+        buffer = self.stream_buffers.get(body.stream_id)
+        # Behind another write, a cancelled handler would take its bytes with it.
+        if self._flushing or not (isinstance(buffer, _BoundedBuffer) and buffer.may_be_bypassed()):
+            return False
+        try:
+            window = self.connection.local_flow_control_window(body.stream_id)
+            if len(body.data) > min(window, self.connection.max_outbound_frame_size):
+                return False
+            self.connection.send_data(body.stream_id, body.data)
+        except h2.exceptions.ProtocolError:
+            return False
+        buffer.bypassed_at = time.monotonic()
+        await self._flush()
+        return True
+
+    async def _flush(self) -> None:
+        self._flushing += 1
+        try:
+            await super()._flush()
+        finally:
+            self._flushing -= 1
 
     async def _priority_updated(self, event: h2.events.PriorityUpdated) -> None:
         """Ignores stream priorities, which RFC 9113 deprecates."""
