@@ -51,9 +51,7 @@ def test_a_task_works_apart_goes_on_is_undone_and_merges(fuse, model):
     assert first.stdout.strip() == "1"
     assert f"The work is in ~/{tree.relative_to(fuse.home)}, on fix/x." in first.stderr
     assert "git merge fix/x" in first.stderr
-    assert (
-        f"`cd {tree}/src && fuse undo`" in first.stderr or "undo --worktree fix/x`" in first.stderr
-    )
+    assert "`fuse undo --worktree fix/x`" in first.stderr
     second = fuse.run("--worktree", "fix/x", "--continue", "echo 3 >c", **start)
     assert "commit -qm b" in str(model.requests[-1])
     assert "To commit the rest" in second.stderr
@@ -77,10 +75,12 @@ def test_a_rewind_takes_back_the_commits_of_its_own_tree_alone(fuse):
 def test_commands_in_the_checkout_point_to_the_tree_whose_review_outlives_it(fuse):
     fuse.run("--worktree", "a/b", "touch theirs")
     assert "add `--worktree a/b`" in fuse.run("review", code=1).stderr
+    [loop] = fuse.lines("sessions", "--json")
     fuse.run("touch mine")
     assert "--worktree" not in fuse.run("diff").stderr
-    ended = fuse.run("--worktree", "a/b", "--continue", "touch more").stderr
-    for command, code in (("diff", 0), ("undo", 1)):
+    ended = fuse.run("--resume", loop["loop_id"], "touch more").stderr
+    assert f"`cd {loop['workspace']} && fuse undo`" in ended
+    for command, code in (("review", 0), ("diff", 0), ("undo", 1)):
         assert "add `--worktree a/b`" in fuse.run(command, code=code).stderr
     printed = dict(re.findall(r"^  To (commit|remove) [a-z ]+: (.*)", ended, re.M))
     user(fuse, f"export GIT_EDITOR='echo all >'; {printed['commit']}; {printed['remove']}")

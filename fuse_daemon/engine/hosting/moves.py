@@ -90,9 +90,7 @@ async def later_in_a_tree(store: Store, latest: LoopRecord) -> str:
     folder = Path(latest.workspace)
     for record in await store.list_loops(LOCAL_USER.tenant, LOCAL_USER.subject, limit=20):
         if record.updated > latest.updated and place_in_checkout(Path(record.workspace)) == folder:
-            return (
-                f"This is this directory's conversation. A later one {where_it_ran(record, folder)}"
-            )
+            return f"A later conversation {where_it_ran(record, folder)}"
     return ""
 
 
