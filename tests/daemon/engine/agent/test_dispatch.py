@@ -14,6 +14,9 @@ from fuse_daemon.services.models.base import ToolCall, ToolSpec
 class FailingObjection(Tool):
     spec = ToolSpec("bash", "", {})
 
+    def objection_blocks(self, args):
+        return True
+
     def objection(self, args):
         self.thread = threading.current_thread()
         raise FuseError("git broke")
@@ -23,7 +26,7 @@ class FailingObjection(Tool):
 
 
 @pytest.mark.anyio
-async def test_an_objection_runs_off_the_event_loop_and_its_error_is_that_calls_result():
+async def test_a_slow_objection_runs_off_the_event_loop_and_its_error_is_that_calls_result():
     tool, drafts = FailingObjection(), []
 
     async def emit(*emitted):
