@@ -54,7 +54,8 @@ class ProgressPrinter:
         self._paint = Paint(sys.stderr.isatty())
         self._labels: dict[str, str] = {}
         self._denials = InnerDenials()
-        self._last_error = ""
+        self._last_error = self._last_notice = ""
+        self._subagent_errors: set[str] = set()
         self._read, self._written, self._cached, self._cost = 0, 0, 0, 0.0
         self._glimpse = ""  # the one line that is drawn over as the model writes
         # By node and call id: each running command's output, and the lines printed of it.
@@ -132,13 +133,16 @@ class ProgressPrinter:
                 return [paint(f"  {decision_text(payload)}", "dim")]
             case "spawn.start":
                 self._labels[payload["child_node_id"]] = clip(one_line(payload["label"]), 24)
-            case "job.end":
+            # The notice at a task's end has named the jobs that it stopped.
+            case "job.end" if f"`{one_line(payload['command'])}`" not in self._last_notice:
                 return [paint(job_end_text(payload), "dim")]
             case "model.retry":
                 return [paint(retry_text(payload), "yellow")]
             case "notice":
+                self._last_notice = payload["text"]
                 return [paint(line, "yellow") for line in text_lines(payload["text"])]
             case "error":
+                self._subagent_errors.add(payload["err"])
                 return [paint(one_line(payload["err"]), "yellow")]
             case "conversation.rewind":
                 return [paint(rewind_text(payload), "dim")]
@@ -170,6 +174,9 @@ class ProgressPrinter:
         if self._verbose and result.get("diff"):
             return diff_lines(result["diff"], self._paint)
         if not result["result"] or not (self._verbose or result["is_error"]):
+            return []
+        repeats = any(error in result["result"] for error in self._subagent_errors)
+        if repeats and not self._verbose:
             return []
         lines = result_lines(result)
         if result.get("outcome") == "cancelled":
