@@ -46,7 +46,7 @@ class ChangeStep(Struct, frozen=True):
     """One moment at which files that git does not ignore were found changed."""
 
     time: float
-    source: Literal["call", "shared", "outside", "revert"]
+    source: Literal["call", "shared", "outside", "mixed", "revert"]
     # The ids of the conversation's calls that were running.
     calls: list[str]
     # The first 100.

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
@@ -18,6 +17,7 @@ from fuse_daemon.engine.changes import NoWayBack, PendingChange
 from fuse_daemon.engine.context import LoopContext
 from fuse_daemon.engine.extension import LoopExtension
 from fuse_daemon.features.checkpoints.conversation import is_user_request
+from fuse_daemon.features.checkpoints.file_clock import dividing_time
 from fuse_daemon.features.checkpoints.helper import CheckpointTimeout
 from fuse_daemon.features.checkpoints.location import expire
 from fuse_daemon.features.checkpoints.manager import CheckpointManager
@@ -116,7 +116,7 @@ class Checkpoints(LoopExtension):
         finally:
             # The model gets the result meanwhile. The next change waits for this snapshot.
             self._ending.append(ended := anyio.Event())
-            self._context.tasks.start_soon(self._end_call, tracker, call, time.time(), ended)
+            self._context.tasks.start_soon(self._end_call, tracker, call, dividing_time(), ended)
 
     async def end_request(self) -> None:
         self._warming.cancel()

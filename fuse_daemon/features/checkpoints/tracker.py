@@ -27,7 +27,7 @@ class RequestTracker:
         self._helper, self._loop_id, self._seq = helper, loop_id, seq
         self._neighbourhood = Neighbourhood(manager.workspace, manager.work_tree())
         self._calls: list[Json] = []
-        self._taken_at = -math.inf
+        self._begun_at = self._taken_at = -math.inf
         self._taken_of: list[str] | None = None
         # Just after a snapshot, the next one and the call's start share an order.
         self._owes_snapshot = False
@@ -44,7 +44,8 @@ class RequestTracker:
 
         `just_taken`: the latest snapshot was still under way when the request ended.
         """
-        snapshot = not just_taken or self._taken_of is not None
+        young = time.monotonic() - self._begun_at < _FRESH_SECONDS
+        snapshot = not (just_taken and young and self._taken_of is None)
         total = (await self._tell(snapshot=snapshot, last=True))["total"]
         return WorkspaceChanged(**total) if total else None
 
@@ -53,6 +54,7 @@ class RequestTracker:
 
         With `paths`, it may look at those alone. `at` is when a call ended, if not just now.
         """
+        self._begun_at = time.monotonic()
         answer = await self._tell(snapshot=True, only=paths, at=at)
         self._taken_at, self._taken_of = time.monotonic(), paths
         return list(answer["lost"])

@@ -5,10 +5,14 @@ A step is a file `steps/LOOP/NUMBER.json`. Its `changes` map each part (`files`,
 - `call`: only calls of this loop were running.
 - `shared`: calls of another loop were running too, so either may have made the changes.
 - `outside`: no call was running. The user or a background job made them.
+- `mixed`: a call named the file, and it changed again between that call's end and its snapshot.
 - `revert`: an undo or a rewind.
 
 The state's `requests` are those under way, with their running calls. The process that serves one
 locks `running/REQUEST`, and touches it while a call runs, so its death and the time of it show.
+
+The snapshot after a call is taken while the user already sees its result. For that snapshot, the
+request has the time at which the call `ended`, and the calls `still_running`.
 
 A request's `unchecked` lists the calls after which only the files that the kernel named were saved.
 Each has the `time` of its end, and that of the last comparison of all files (`since`). What the
@@ -31,7 +35,10 @@ if TYPE_CHECKING:
     from fuse_daemon.features.checkpoints.inside.store import Json
 
 HEARTBEAT_SECONDS = 0.2
-UNCERTAIN = ("shared", "outside")
+UNCERTAIN = ("shared", "outside", "mixed")
+
+# A request, a source, the ids of calls, and when they ended if that was before the snapshot.
+Author = tuple[str, str, tuple[str, ...], float | None]
 
 
 def numbers(store: CheckpointStore, loop: str) -> list[int]:
@@ -101,33 +108,28 @@ def attribute(store: CheckpointStore, changes: "Json", reported: set[str]) -> "l
     """
     requests, dead = store.state["requests"], died(store)
     reverted = (last_revert(store) or {}).get("changes", {})
-    # By request and source, and for a change that is found late, the entry of `unchecked`.
-    shares: dict[tuple[str, str, int | None], Json] = {}
+    shares: dict[Author, Json] = {}
     for part, changed in changes.items():
         for name, change in changed.items():
             if name in reverted.get(part, ()) and reverted[part][name][1] == change[1]:
                 continue
             path = name if part == "files" else None
-            unreported = part == "files" and change[0] and name not in reported
-            if unreported and (late := _unchecked(requests, name)):
-                shares.setdefault(late, {}).setdefault(part, {})[name] = change
-                continue
-            owners = _owners(requests, dead, path)
-            sure = len(owners) == 1 and not _is_contested(requests[owners[0]], path)
-            source = "call" if sure else "shared" if owners else "outside"
-            for request in owners or [r for r in requests if r not in dead or requests[r]["calls"]]:
-                shares.setdefault((request, source, None), {}).setdefault(part, {})[name] = change
+            unreported = path and change[0] and path not in reported
+            found_late = _unchecked(requests, name) if unreported else []
+            for author in found_late or _authors(requests, dead, path):
+                shares.setdefault(author, {}).setdefault(part, {})[name] = change
     found = [
         {
             "loop": requests[request]["loop"],
             "request": request,
             "seq": requests[request]["seq"],
             "source": source,
+            "calls": list(calls),
             "unfinished": request in dead,
             "changes": share,
         }
-        | _authors(requests[request], source, entry)
-        for (request, source, entry), share in shares.items()
+        | ({"time": ended} if ended else {})
+        for (request, source, calls, ended), share in shares.items()
     ]
     for request in dead:
         del requests[request]
@@ -163,23 +165,44 @@ def net_changes(ordered: "list[Json]") -> "Json":
     return {part: changed for part, changed in net.items() if changed}
 
 
-def _authors(request: "Json", source: str, entry: int | None) -> "Json":
-    """A step's `calls`, and its `time` if they ended before the snapshot was taken."""
-    if entry is not None:
-        return {name: request["unchecked"][entry][name] for name in ("calls", "time")}
-    if source == "outside":
-        return {"calls": []}
-    ended = {"time": request["ended"]} if "ended" in request else {}
-    return {"calls": [call["id"] for call in request["calls"]]} | ended
-
-
-def _unchecked(requests: "Json", path: str) -> tuple[str, str, int] | None:
-    """The request, and the first of its unchecked calls that ended after this file changed."""
+def _authors(requests: "Json", dead: dict[str, float], path: str | None) -> list[Author]:
+    """Whose doing a change to this file is or, with no path, a change to git's state."""
     for request, facts in requests.items():
-        for number, entry in enumerate(facts.get("unchecked", ())):
+        if path and "still_running" in facts and _was_written_after(path, facts["ended"]):
+            since = facts | {"calls": facts["still_running"], "ended": None}
+            if _names(facts, path) and not _names(since, path):
+                return [(request, "mixed", _call_ids(facts), None)]
+            requests = requests | {request: since}
+    if not (owners := _owners(requests, dead, path)):
+        present = (r for r in requests if r not in dead or requests[r]["calls"])
+        return [(request, "outside", (), None) for request in present]
+    sure = len(owners) == 1 and not _is_contested(requests[owners[0]], path)
+    source = "call" if sure else "shared"
+    return [(r, source, _call_ids(requests[r]), requests[r].get("ended")) for r in owners]
+
+
+def _call_ids(request: "Json") -> tuple[str, ...]:
+    return tuple(call["id"] for call in request["calls"])
+
+
+def _was_written_after(path: str, moment: float) -> bool:
+    """Not for a file that is gone. If the user deleted it, bringing it back loses nothing."""
+    with suppress(OSError):
+        if os.lstat(path).st_ctime > moment:
+            from fuse_daemon.features.checkpoints.inside.watch import is_local  # Slow to import.
+
+            # Another machine's clock may be ahead.
+            return is_local()
+    return False
+
+
+def _unchecked(requests: "Json", path: str) -> list[Author]:
+    """The first of the unchecked calls that ended after this file changed, if there is one."""
+    for request, facts in requests.items():
+        for entry in facts.get("unchecked", ()):
             if entry["since"] - TICK_NS / 1e9 <= _changed_at(path) <= entry["time"]:
-                return request, "call", number
-    return None
+                return [(request, "call", tuple(entry["calls"]), entry["time"])]
+    return []
 
 
 def _changed_at(path: str) -> float:

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from fuse_daemon.features.checkpoints.inside import journal, retention
 from fuse_daemon.features.checkpoints.inside.process import CheckpointFailure, GitFailure
-from fuse_daemon.features.checkpoints.inside.recording import record
+from fuse_daemon.features.checkpoints.inside.recording import copy_borrowed, record
 from fuse_daemon.features.checkpoints.inside.repository import Repository
 from fuse_daemon.features.checkpoints.inside.scan import Scanner
 from fuse_daemon.features.checkpoints.inside.store import CheckpointStore, StoreDamaged
@@ -32,6 +32,8 @@ _SCANS_BEFORE_WATCHING = 2
 # How long after a comparison of all files the watch's word is enough. The kernel does not report
 # every write, and a user's unreported one within this time can count as a call's.
 _TRUST_SECONDS = 0.1
+# Without an order for this long, the model is thinking, and there is time for what was put off.
+_PAUSE_SECONDS = 0.1
 
 
 class Helper:
@@ -41,6 +43,7 @@ class Helper:
         self._request = os.urandom(8).hex()
         self._alive = -1
         self.in_call = False
+        self.owes_copies = False
         self._watch: TreeWatch | None = None
         self._scans = 0
         # The index that the last scan left, once it is committed.
@@ -65,6 +68,11 @@ class Helper:
         notices, store.notices = store.notices, []
         return answer | {"id": order["id"], "notices": notices}
 
+    def catch_up(self) -> None:
+        """Copies the borrowed contents. If that fails, the next comparison does it."""
+        self.owes_copies = False
+        self.store.notices = self.answer({"operation": "copy", "id": 0})["notices"]
+
     def beat(self) -> None:
         with suppress(OSError):
             os.utime(self._alive)
@@ -79,6 +87,10 @@ class Helper:
                 from fuse_daemon.features.checkpoints.inside.migration import migrate
 
                 migrate(store, repository, scanner)
+            if order["operation"] == "copy":
+                copy_borrowed(store, repository)
+                store.commit()
+                return {}
             operation: Callable[[CheckpointStore, Repository | None, Scanner, Json], Json] = (
                 self._track
             )
@@ -100,11 +112,14 @@ class Helper:
         """Takes a snapshot, and then notes which calls of this request run from here on."""
         # A call's start needs no snapshot just after one, unless another call ends with it.
         known = store.state["requests"].get(self._request)
-        fresh = known and not order["snapshot"] and all(c in order["calls"] for c in known["calls"])
+        ending = known and any(call not in order["calls"] for call in known["calls"])
+        fresh = known and not order["snapshot"] and not ending
         fresh = fresh and not (order["last"] and known and known.get("unchecked"))
         if known:
             # The daemon does not wait for this snapshot, so a step takes its time from the order.
             known |= {"contested": order["contested"], "ended": order["time"]}
+            if ending:
+                known["still_running"] = [c for c in known["calls"] if c in order["calls"]]
         scanned_index, self._scanned_index = self._scanned_index, ""
         due = (
             self._scans >= _SCANS_BEFORE_WATCHING and not order["last"] and sys.platform == "linux"
@@ -136,6 +151,7 @@ class Helper:
         if scanner.has_compared:
             self._compared_at = started
         self.in_call = bool(order["calls"])
+        self.owes_copies = bool(store.state.get("borrowed"))
         for name in set(store.names("running")) - requests.keys():
             store.remove(f"running/{name}")
         if retention.is_due(store):
@@ -171,12 +187,16 @@ class Helper:
         self.beat()
 
 
+def _has_order(within_seconds: float) -> bool:
+    return bool(select.select([0], [], [], within_seconds)[0])
+
+
 def main() -> None:
     helper, pending = None, b""
     while True:
-        while helper and helper.in_call:
-            if select.select([0], [], [], journal.HEARTBEAT_SECONDS)[0]:
-                break
+        if helper and helper.owes_copies and not _has_order(_PAUSE_SECONDS):
+            helper.catch_up()
+        while helper and helper.in_call and not _has_order(journal.HEARTBEAT_SECONDS):
             helper.beat()
         if not (chunk := os.read(0, 1 << 16)):
             return

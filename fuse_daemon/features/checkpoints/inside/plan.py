@@ -34,6 +34,7 @@ _CHECKOUT_MOVED = "another commit is checked out now"
 _UNCERTAIN = {
     "outside": "changed during the request, but outside any call",
     "shared": SHARED,
+    "mixed": _EDITED,
 }
 _GITLINK = "160000"
 

@@ -33,6 +33,12 @@ def record(
     return _record(store, repository, scanner, only)
 
 
+def copy_borrowed(store: CheckpointStore, repository: Repository | None) -> None:
+    """Copies the old contents that steps need from the user's repository. The caller commits."""
+    needed = store.state.pop("borrowed", ())
+    Contents(store, repository.lender if repository else "").take_over(needed)
+
+
 def _record(
     store: CheckpointStore, repository: Repository | None, scanner: Scanner, only: list[str] | None
 ) -> "list[Json]":
@@ -56,11 +62,10 @@ def _record(
             step |= journal.describe_git(step, repository, *refs)
         step["made_repository"] = bool(store.state["git"] and not git_before)
         steps.append(journal.append(store, step))
+    store.state["borrowed"] = sorted(needed)
+    # Else the user's index still keeps them from `git gc`, and the helper's next pause will do.
     if scanner.has_compared or "index" in changes:
-        Contents(store, repository.lender if repository else "").take_over(needed)
-    else:
-        # The user's index still keeps them from `git gc`, and copying many at once is quicker.
-        store.state["borrowed"] = sorted(needed)
+        copy_borrowed(store, repository)
     for request in store.state["requests"].values() if scanner.has_compared else ():
         request.pop("unchecked", None)
     return steps

@@ -43,7 +43,7 @@ def report(
             "untracked": path in untracked,
             "saved": not (is_unsaved(old) or is_unsaved(new)),
             "by_calls": path in net.get("files", ()),
-            "outside": "outside" in sources[path],
+            "outside": not sources[path].isdisjoint(("outside", "mixed")),
             "shared": "shared" in sources[path],
         }
         | patches.get(path, {})

@@ -25,7 +25,7 @@ class TreeWatch:
         self._skipped_names = {".git", *skipped_names}
         self._skipped: set[str] = set()
         self._root = os.stat(".")
-        self._room = MAX_FOLDERS if _is_local() else 0
+        self._room = MAX_FOLDERS if is_local() else 0
         self._pending = ["./"]
 
     def take_changes(self, skipped: Collection[str], paths: set[str]) -> bool:
@@ -80,6 +80,7 @@ class TreeWatch:
             self._room = 0
 
 
-def _is_local() -> bool:
+def is_local() -> bool:
+    """Whether the working directory is on a file system that only this machine changes."""
     facts = (ctypes.c_ulong * 32)()
     return ctypes.CDLL(None).statfs(b".", facts) == 0 and facts[0] & 0xFFFFFFFF in _LOCAL
