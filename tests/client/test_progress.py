@@ -19,7 +19,8 @@ def test_a_job_that_the_tasks_end_stopped_is_named_once(capsys):
 
 
 def test_a_subagents_failure_is_shown_once(capsys):
-    results = [{"result": text, "is_error": True} for text in ("It failed: too dear.", "other")]
+    failed = {"name": "spawn_agent", "is_error": True}
+    results = [failed | {"result": text} for text in ("It failed: too dear.", "other")]
     error = "error", {"err": "too dear"}, 1
     shown = show(capsys, error, *(("tool.result", result, 0) for result in results))
     assert (shown.count("too dear"), shown.count("other")) == (1, 1)
