@@ -113,8 +113,18 @@ class PortForwarder:
                 if inside.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
                     continue
                 async with await SocketStream.from_socket(inside.detach()) as server:
-                    await relay(client, server)
+                    await relay(client, read_on_demand(server))
                 return
+
+
+def read_on_demand(stream: SocketStream) -> SocketStream:
+    """Leaves what the peer sends in the kernel until it is asked for, so that the peer must wait.
+
+    anyio does so for a connection that it dials. Any other reads into memory without a bound,
+    until a `receive` has to wait.
+    """
+    stream._transport.pause_reading()  # type: ignore[attr-defined]
+    return stream
 
 
 async def _accept(listener: SocketListener, handler: Handler) -> None:
@@ -132,7 +142,7 @@ async def _accept(listener: SocketListener, handler: Handler) -> None:
         while True:
             await slots.acquire()
             try:
-                tasks.start_soon(handle, await listener.accept())
+                tasks.start_soon(handle, read_on_demand(await listener.accept()))
             except BROKEN:
                 slots.release()
                 await anyio.sleep(0.1)

@@ -8,7 +8,12 @@ import anyio
 from anyio.abc import SocketStream
 
 from fuse_sandbox.egress import proxy
-from fuse_sandbox.egress.port_forwarder import MAX_CONNECTIONS, GuardedHandler, PortForwarder
+from fuse_sandbox.egress.port_forwarder import (
+    MAX_CONNECTIONS,
+    GuardedHandler,
+    PortForwarder,
+    read_on_demand,
+)
 from fuse_sandbox.egress.relay import BROKEN
 from fuse_sandbox.spec import PROXY_PORT
 
@@ -42,6 +47,6 @@ class ConnectionReceiver(PortForwarder):
         try:
             with passed, suppress(*BROKEN, ValueError):
                 async with await SocketStream.from_socket(passed.detach()) as client:
-                    await self._guarded(handler, client)
+                    await self._guarded(handler, read_on_demand(client))
         finally:
             slots.release()
