@@ -76,7 +76,8 @@ def _list(requests: list[Json], loop_id: str, options: Namespace) -> None:
 
 def _apply(daemon: Connection, **params: object) -> Json:
     """Ctrl+C asks the daemon to stop, and its answer says how far the rewind got."""
-    signal.signal(signal.SIGINT, lambda *_: daemon.link.sendall(_STOP))
+    link = daemon.link
+    signal.signal(signal.SIGINT, lambda *_: link.sendall(_STOP))
     return daemon.call("loop.rewind", **params)
 
 

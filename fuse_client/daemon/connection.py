@@ -1,8 +1,8 @@
 """A blocking connection to the per-user daemon."""
 
+import _socket  # `socket` only wraps it, and its import would cost each task 4 ms
 import os
 import select
-import socket
 import sys
 from collections import deque
 
@@ -13,6 +13,10 @@ from fuse_client.process import terminal_device, working_directory
 from fuse_proto import __version__
 from fuse_proto.local import OUTDATED_DAEMON, SocketAddress, fuse_home, socket_path
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import socket
+
 _REPLY_SECONDS = 120
 _READ_AHEAD = 10_000
 
@@ -20,7 +24,7 @@ _READ_AHEAD = 10_000
 def dial() -> "Connection | None":
     """Connects to the daemon. Returns None if none answers."""
     path = socket_path(fuse_home())
-    link = socket.socket(socket.AF_UNIX)
+    link = _socket.socket(_socket.AF_UNIX)
     try:
         with SocketAddress(path) as address:
             link.connect(address)
@@ -58,20 +62,29 @@ def identity() -> Json:
     }
 
 
-def _peer_uid(link: socket.socket, path: str) -> int:
+def _peer_uid(link: _socket.socket, path: str) -> int:
     if sys.platform != "linux":
         return os.stat(path).st_uid
-    return memoryview(link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)).cast("I")[1]
+    return memoryview(link.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)).cast("I")[1]
 
 
 class Connection:
-    def __init__(self, link: socket.socket) -> None:
-        self.link = link
+    def __init__(self, link: _socket.socket) -> None:
+        self._link = link
         self.events: deque[Json] = deque()
         self._decoder = LineDecoder()
         self._requests = 0
         self._reply: Json | None = None
         self.status = self._request("daemon.status", {})  # as it was on connecting
+
+    @property
+    def link(self) -> "socket.socket":
+        """The socket, as asyncio takes it."""
+        import socket
+
+        if not isinstance(self._link, socket.socket):
+            self._link = socket.socket(fileno=self._link.detach())
+        return self._link
 
     def call(self, method: str, **params: object) -> Json:
         """Calls a loop method as this client, and replaces a daemon of another version."""
@@ -95,13 +108,13 @@ class Connection:
                 "Try again when it is done, or end it with `fuse daemon stop`."
             )
         fresh = dial_or_start()
-        self.link, self.status, self._decoder = fresh.link, fresh.status, LineDecoder()
+        self._link, self.status, self._decoder = fresh._link, fresh.status, LineDecoder()
 
     def _request(self, method: str, params: Json) -> Json:
         self._requests += 1
         self._reply = None
         try:
-            self.link.sendall(encode_request(self._requests, method, params))
+            self._link.sendall(encode_request(self._requests, method, params))
         except OSError:
             raise Disconnected from None
         while self._reply is None:
@@ -122,10 +135,10 @@ class Connection:
 
     def receive(self, seconds: float | None) -> bool:
         """Reads the messages that have arrived. Returns False if none came in time."""
-        if not select.select([self.link], [], [], seconds)[0]:
+        if not select.select([self._link], [], [], seconds)[0]:
             return False
         try:
-            data = self.link.recv(1 << 16)
+            data = self._link.recv(1 << 16)
         except OSError:
             data = b""
         if not data:
@@ -146,6 +159,6 @@ class Connection:
                 return False
         except Disconnected:
             pass  # it went before it could reply
-        self.link.close()
+        self._link.close()
         wait_for_exit(self.status["pid"])
         return True
