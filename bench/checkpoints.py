@@ -65,11 +65,14 @@ def measure_checkpoints(fuse: Fuse, files: int) -> None:
             (fuse.workspace / EDITED).write_text(f"value = {time.time_ns()}\n")
             portal.call(tracker.snapshot)
 
-        status, edited = median_seconds(lambda: git(fuse, "status"), after_an_edit, runs=RUNS)
+        # After a pause, as for a model's reply, a checkpoint compares every file.
+        before = (lambda: time.sleep(0.1), lambda: git(fuse, "status"))
+        _, status, edited = median_seconds(*before, after_an_edit, runs=RUNS)
         against_status(f"checkpoint after an edit, {files:,} files", edited, status, 2)
         time.sleep(SETTLE_SECONDS)
-        actions = (lambda: git(fuse, "status"), lambda: portal.call(tracker.snapshot))
-        status, unchanged = median_seconds(*actions, runs=RUNS)
+        _, status, unchanged = median_seconds(
+            *before, lambda: portal.call(tracker.snapshot), runs=RUNS
+        )
         against_status("checkpoint with no change", unchanged, status, 2)
     figure("first checkpoint", first, "s", detail=f"its store takes {used / 1e6:.1f} MB")
 
