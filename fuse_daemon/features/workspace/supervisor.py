@@ -95,7 +95,7 @@ class SandboxSupervisor:
 
     async def jobs(self) -> list[Job]:
         with suppress(SandboxError, TimeoutError):
-            if self._sandbox and self._sandbox.alive and self._sandbox.has_processes:
+            if self._sandbox and self._sandbox.alive:
                 return await self._sandbox.jobs()
         return []
 
