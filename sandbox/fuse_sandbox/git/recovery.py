@@ -79,9 +79,6 @@ def _finish(
 def remove(home: Path) -> None:
     """Also what a command made unreadable."""
     (home / RECORD).unlink(missing_ok=True)
-    with suppress(PermissionError):
-        shutil.rmtree(home)
-        return
     for parent, folders, _ in os.walk(home):
         for path in (os.path.join(parent, name) for name in folders):
             if not os.path.islink(path):

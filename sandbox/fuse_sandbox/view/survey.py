@@ -44,7 +44,6 @@ class Survey:
         self._home, self._private = str(roots.home), str(roots.private)
         self._skipped = frozenset(table("scan")["skipped"])
         self._names, self._paths = _matchers(hide, roots)
-        self._notable = re.compile(rf"\.git|{re.escape(LOCAL_CONFIG)}|{self._names.pattern}")
         self._tops = [str(root) for root in roots.shared()]
         if roots.exposes(roots.home):
             self._tops.append(self._home)
@@ -134,11 +133,8 @@ class Survey:
         with suppress(OSError), os.scandir(directory) as entries:
             if not watched:
                 self._unwatched.add(directory)
-            by_name_alone = directory != self._home and not self._paths
             for entry in entries:
-                # Nearly all are plain files, so one look at the name must be enough for those.
-                plain = by_name_alone and not self._notable.match(entry.name)
-                kind = None if plain else self._kind(directory, entry.name)
+                kind = self._kind(directory, entry.name)
                 if kind is None and entry.is_file(follow_symlinks=False):
                     continue
                 if kind is Kind.NAMED and os.path.exists(f"{entry.path}/pyvenv.cfg"):
