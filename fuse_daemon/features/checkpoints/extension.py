@@ -25,7 +25,6 @@ from fuse_daemon.features.checkpoints.targets import (
     edited_files,
     endangered,
     find_named_files,
-    load_parsers,
 )
 from fuse_daemon.features.checkpoints.tracker import RequestTracker
 from fuse_daemon.features.checkpoints.wording import some_of
@@ -169,7 +168,6 @@ class Checkpoints(LoopExtension):
         """While the model thinks. The first change reports a failure."""
         with scope, suppress(FuseError):
             await anyio.sleep(_WARM_UP_SECONDS)
-            load_parsers()
             async with self._starting:
                 # A workspace that was only ever asked about gets no store.
                 used = not self._context.principal.remote and self._manager.store.exists()

@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Sequence
 from concurrent.futures import Future
-from importlib import import_module
 
 from fuse_daemon.engine.changes import PendingChange
 from fuse_daemon.engine.context import LoopContext
@@ -13,11 +12,6 @@ from fuse_policy.types import Place
 from fuse_proto.tools import edited_paths, traits_of
 
 _MAX_NAMED = 100
-
-
-def load_parsers() -> None:
-    """In the background. A daemon's first command would else wait for their tables."""
-    JUDGING.submit(import_module, "fuse_policy.bash.destruction")
 
 
 def edited_files(change: PendingChange, context: LoopContext) -> list[str]:

@@ -68,10 +68,11 @@ class Snapshot:
             self._reconsider()
         unindexed = state["unindexed"]
         skipped = {*state["rebuildable"], *(path for path in unindexed if path.endswith("/"))}
-        if search:
-            written = scanner.ask_watch(skipped)
-            usable = written is not None and not (tracked or also or was_hidden != scanner.hidden)
-            if usable and (changes := edits.save(store, written or set())) is not None:
+        written = scanner.ask_watch(skipped) if search else None
+        more_to_check = tracked or also or was_hidden != scanner.hidden
+        if written is not None and not more_to_check:
+            changes = edits.save(store, written)
+            if changes is not None:
                 return changes
         known, unknown, rebuildable = scanner.scan(skipped) if search else (set(), set(), [])
         state["rebuildable"] = [*filter(os.path.isdir, state["rebuildable"]), *rebuildable]

@@ -168,8 +168,11 @@ class CheckpointStore:
         return body
 
     def write(self, name: str, value: "Json") -> None:
+        self._write_checked(name, json.dumps(value).encode())
+
+    def _write_checked(self, name: str, body: bytes) -> None:
         with open(self.incoming(name), "wb") as file:
-            file.write(_envelope(json.dumps(value).encode()))
+            file.write(_envelope(body))
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
@@ -178,7 +181,7 @@ class CheckpointStore:
     def commit(self) -> None:
         if (state := json.dumps(self.state).encode()) != self._committed:
             self._committed = b""
-            self.write("state.json", self.state)
+            self._write_checked("state.json", state)
         incoming = f"{self.path}/incoming"
         for folder, _, names in os.walk(incoming, topdown=False):
             target = self.path + folder.removeprefix(incoming)
