@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import anyio
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from fuse_daemon.core.errors import FuseError
@@ -16,6 +16,7 @@ from fuse_daemon.services.audit.review import export, prune, verify_export, veri
 from fuse_daemon.services.audit.verifier import Damage
 from fuse_daemon.services.store.base import StoreError
 from fuse_daemon.services.store.database import encode
+from tests.support.properties import seeded
 from tests.support.stores import TTL, Site, entry, loop
 
 pytestmark = pytest.mark.anyio
@@ -93,13 +94,7 @@ def lines(tmp_path_factory):
     return anyio.run(exported, site)
 
 
-@settings(
-    max_examples=300,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+@seeded(300)
 @given(
     seq=st.integers(1, 8),
     harm=st.sampled_from(["edit", "edit", "remove", "cut", "swap", "repeat"]),

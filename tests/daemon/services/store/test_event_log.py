@@ -2,7 +2,7 @@ import itertools
 
 import anyio
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -10,6 +10,7 @@ from fuse_daemon.core.errors import BadRequest, NotFound
 from fuse_daemon.core.events import Draft, Node
 from fuse_daemon.services.store.base import LeaseLost
 from fuse_daemon.services.store.loops import READ_BYTES
+from tests.support.properties import seeded
 from tests.support.stores import TTL, loop, read_all
 
 AWKWARD = "nul\0 lone\udc80 é 100% ? '\\ \x01"
@@ -28,13 +29,7 @@ steps = st.lists(st.lists(drafts, max_size=3) | st.just("takeover"), max_size=6)
 example_ids = itertools.count()
 
 
-@settings(
-    max_examples=30,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+@seeded(30)
 @given(steps=steps, after=st.integers(0, 8), limit=st.integers(1, 5), skipped=st.sets(kinds))
 def test_the_log_is_exactly_what_its_holders_appended(site, steps, after, limit, skipped):
     async def check():

@@ -7,12 +7,13 @@ from contextlib import closing
 import anyio
 import psycopg
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from fuse_daemon.core.events import Draft, Node
 from fuse_daemon.services.store.base import Lease, LeaseLost, StoreError
 from fuse_daemon.services.store.groups import MAX_BYTES, Append, CommitGroups
+from tests.support.properties import seeded
 from tests.support.stores import TTL, Site, append_all, loop, read_all, until
 
 AWKWARD = 'it\'s \\ "%s" ? \0 \ud800 \x01 é'
@@ -76,13 +77,7 @@ good = st.lists(st.sampled_from(["note", AWKWARD]), min_size=1, max_size=3)
 faulty = st.sampled_from(["bad row", "large", "empty", "pause", "cancel", "takeover"])
 
 
-@settings(
-    max_examples=25,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+@seeded(25)
 @given(scripts=st.lists(st.lists(good | faulty, min_size=2, max_size=6), min_size=2, max_size=6))
 def test_each_log_holds_what_its_loop_was_told_whatever_the_others_do(site, scripts):
     async def play(store, other, lease, script):
